@@ -1,0 +1,113 @@
+// From text to token ids and back, as a checkpoint's tokenizer.json says.
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "../core/error.hpp"
+#include "../core/token.hpp"
+#include "tokenizer/detokenizer.hpp"
+#include "tokenizer/pipeline.hpp"
+#include "tokenizer/read_json.hpp"
+
+namespace gatefold {
+
+/// Options of `Tokenizer::encode`.
+struct EncodeOptions {
+  /// Whether to put the file's special tokens, such as Llama's `<s>`, around the text. Those that the text itself
+  /// spells out are recognised either way.
+  bool add_special_tokens = true;
+};
+
+/// Options of `Tokenizer::decode` and `TextStream`.
+struct DecodeOptions {
+  /// Whether to leave special tokens out of the text.
+  bool skip_special_tokens = true;
+};
+
+/// A checkpoint's tokenizer. It is immutable: copies share their tables, and threads may share one.
+class Tokenizer {
+ public:
+  /// Reads `path`: a checkpoint's folder, or its tokenizer.json. Throws `FileError` if the file is missing or
+  /// malformed, and `UnsupportedError` if it asks for something that is not implemented.
+  explicit Tokenizer(const std::filesystem::path& path)
+      : pipeline_(std::make_shared<const detail::TokenizerPipeline>(detail::read_tokenizer_json(path))) {}
+
+  /// The ids that `tokenizers` gives for `text`, without padding or truncation. Throws `InputError`, with the byte
+  /// offset, if `text` is not UTF-8.
+  std::vector<Token> encode(std::string_view text, EncodeOptions options = {}) const {
+    std::vector<Token> ids;
+    if (options.add_special_tokens) ids = pipeline_->prefix;
+    pipeline_->encode(text, ids);
+    if (options.add_special_tokens) ids.insert(ids.end(), pipeline_->suffix.begin(), pipeline_->suffix.end());
+    return ids;
+  }
+
+  /// The text of `tokens`, always valid UTF-8: bytes that form no character become U+FFFD. Throws `InputError` for an
+  /// id that is negative or not below `size()`.
+  std::string decode(std::span<const Token> tokens, DecodeOptions options = {}) const {
+    std::string text;
+    detail::Detokenizer state(pipeline_->decoding);
+    for (const Token token : tokens) push(token, options, state, text);
+    state.finish(text);
+    return text;
+  }
+
+  /// The highest id plus one, added tokens included. A model's embedding may be padded to more rows than this.
+  std::size_t size() const { return pipeline_->entries.size(); }
+
+  /// The id of a piece as the file spells it, such as `<|im_end|>` or `▁the`.
+  std::optional<Token> find(std::string_view piece) const { return pipeline_->find(piece); }
+
+ private:
+  friend class TextStream;
+
+  void push(Token token, DecodeOptions options, detail::Detokenizer& state, std::string& text) const {
+    using Kind = detail::VocabularyEntry::Kind;
+    const detail::VocabularyEntry& entry = pipeline_->entry(token);
+    if (entry.kind == Kind::unused || (entry.kind == Kind::special && options.skip_special_tokens)) return;
+    state.push(entry.piece, text);
+  }
+
+  std::shared_ptr<const detail::TokenizerPipeline> pipeline_;
+};
+
+/// Decodes tokens as they come, in constant time for each. The pieces, joined, equal `Tokenizer::decode`.
+class TextStream {
+ public:
+  /// Starts after the tokens `before`, usually the prompt. Their text is not given out, but a continuation keeps its
+  /// leading blank, and can complete a character that they began. Throws `InputError` for an id out of range.
+  explicit TextStream(Tokenizer tokenizer, std::span<const Token> before = {}, DecodeOptions options = {})
+      : tokenizer_(std::move(tokenizer)), options_(options), state_(tokenizer_.pipeline_->decoding) {
+    for (const Token token : before) push(token);
+  }
+
+  /// The characters that `token` completes: possibly none, and never part of one. Throws `InputError` for an id out
+  /// of range, which leaves the stream as it was.
+  std::string push(Token token) {
+    std::string text;
+    tokenizer_.push(token, options_, state_, text);
+    return text;
+  }
+
+  /// Ends the text. Gives U+FFFD for a character that was left unfinished, and otherwise nothing.
+  std::string finish() {
+    std::string text;
+    state_.finish(text);
+    return text;
+  }
+
+ private:
+  Tokenizer tokenizer_;
+  DecodeOptions options_;
+  detail::Detokenizer state_;
+};
+
+}  // namespace gatefold

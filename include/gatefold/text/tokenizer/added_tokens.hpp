@@ -1,0 +1,128 @@
+// Tokens such as <|im_start|>, which are found in the text before it is cut into words.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "../../core/function_ref.hpp"
+#include "../../core/token.hpp"
+#include "pre_tokenizer.hpp"
+#include "unicode.hpp"
+
+namespace gatefold::detail {
+
+struct AddedToken {
+  Token id = 0;
+  bool single_word = false;  ///< It does not count next to a word character.
+  bool lstrip = false;       ///< It swallows the blanks before it.
+  bool rstrip = false;       ///< It swallows the blanks after it.
+};
+
+/// A trie that finds the leftmost token, and of those the longest.
+class AddedTokenFinder {
+ public:
+  /// `content` must not be empty.
+  void add(std::string_view content, AddedToken token) {
+    starts_[static_cast<std::uint8_t>(content[0])] = true;
+    std::size_t node = 0;
+    for (const char byte : content) {
+      std::size_t next = child(node, byte);
+      if (next == 0) {
+        next = nodes_.size();
+        nodes_.push_back({.byte = byte, .first_child = 0, .sibling = nodes_[node].first_child, .token = {}});
+        nodes_[node].first_child = next;
+      }
+      node = next;
+    }
+    nodes_[node].token = token;
+  }
+
+  /// Appends each token's id to `ids`, and gives the text between tokens to `between`, all in order.
+  void split(TextPart part, std::vector<Token>& ids, TextPartSink between) const {
+    const std::string_view text = part.text;
+    std::size_t done = 0;
+    std::size_t blanks_end = 0;  // Kept so that tokens made of blanks do not scan one run again and again.
+    for (std::size_t at = 0; at < text.size();) {
+      const Match match = starts_[static_cast<std::uint8_t>(text[at])] ? longest(text.substr(at)) : Match{};
+      if (match.size == 0) {
+        ++at;
+        continue;
+      }
+      std::size_t begin = at;
+      std::size_t end = at + match.size;
+      // As in `tokenizers`, the search goes on from here, even if the match is rejected or swallows more.
+      at = end;
+      if (match.token.single_word && touches_word(text, begin, end)) continue;
+      if (match.token.lstrip)
+        begin = begin <= done ? done : done + size_without_last_blanks(text.substr(done, begin - done));
+      if (match.token.rstrip) end = blanks_end = skip_blanks(text, std::max(end, blanks_end));
+      if (done < begin) between(part.slice(done, begin));
+      if (begin < end) ids.push_back(match.token.id);
+      done = std::max(begin, end);
+    }
+    if (done < text.size()) between(part.slice(done, text.size()));
+  }
+
+ private:
+  struct Node {
+    char byte = 0;
+    std::size_t first_child = 0;  // 0, the root, stands for none.
+    std::size_t sibling = 0;
+    std::optional<AddedToken> token;
+  };
+
+  struct Match {
+    std::size_t size = 0;
+    AddedToken token;
+  };
+
+  std::size_t child(std::size_t node, char byte) const {
+    std::size_t next = nodes_[node].first_child;
+    while (next != 0 && nodes_[next].byte != byte) next = nodes_[next].sibling;
+    return next;
+  }
+
+  Match longest(std::string_view text) const {
+    Match match;
+    std::size_t node = 0;
+    for (std::size_t at = 0; at < text.size(); ++at) {
+      node = child(node, text[at]);
+      if (node == 0) break;
+      if (const auto& token = nodes_[node].token) match = {at + 1, *token};
+    }
+    return match;
+  }
+
+  static bool touches_word(std::string_view text, std::size_t begin, std::size_t end) {
+    return (begin > 0 && is_word_char(last_char(text.substr(0, begin)).code)) ||
+           (end < text.size() && is_word_char(first_char(text.substr(end)).code));
+  }
+
+  static std::size_t size_without_last_blanks(std::string_view text) {
+    while (!text.empty()) {
+      const Utf8Char last = last_char(text);
+      if (!is_blank_char(last.code)) break;
+      text.remove_suffix(last.size);
+    }
+    return text.size();
+  }
+
+  static std::size_t skip_blanks(std::string_view text, std::size_t at) {
+    while (at < text.size()) {
+      const Utf8Char next = first_char(text.substr(at));
+      if (!is_blank_char(next.code)) break;
+      at += next.size;
+    }
+    return at;
+  }
+
+  std::vector<Node> nodes_{1};
+  std::array<bool, 256> starts_{};
+};
+
+}  // namespace gatefold::detail

@@ -1,0 +1,185 @@
+// Byte-pair encoding of one word.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "../../core/error.hpp"
+#include "../../core/token.hpp"
+#include "byte_alphabet.hpp"
+#include "merge_table.hpp"
+#include "unicode.hpp"
+#include "vocabulary.hpp"
+
+namespace gatefold::detail {
+
+struct BpeOptions {
+  std::optional<std::string> unknown;  ///< Stands for a character that has no id. Without it, such a one is dropped.
+  bool fuse_unknown = false;           ///< One id for a whole run of such characters.
+  bool byte_fallback = false;          ///< First try to spell such a character with the pieces <0x00> to <0xFF>.
+  bool ignore_merges = false;          ///< A word that is in the vocabulary is taken whole.
+};
+
+/// Starts from characters, and joins the pair of lowest rank, leftmost first, until none is left.
+class BpeModel final : public WordModel {
+ public:
+  BpeModel(PieceIndex pieces, MergeTable merges, BpeOptions options)
+      : pieces_(std::move(pieces)), merges_(std::move(merges)), options_(std::move(options)) {
+    for (char32_t code = 0; code < char_ids_.size(); ++code) {
+      std::string piece;
+      append_char(piece, code);
+      char_ids_[code] = pieces_.find(piece);
+    }
+    constexpr std::string_view hex = "0123456789ABCDEF";
+    for (std::size_t byte = 0; options_.byte_fallback && byte < byte_ids_.size(); ++byte) {
+      byte_ids_[byte] =
+          pieces_.find(concat("<0x", hex.substr(byte / 16, 1), hex.substr(byte % 16, 1), ">")).value_or(none);
+    }
+  }
+
+  std::optional<Token> find(std::string_view piece) const override { return pieces_.find(piece); }
+
+  void encode(std::string_view word, std::vector<Token>& ids) const override {
+    if (const auto whole = options_.ignore_merges ? pieces_.find(word) : std::nullopt) {
+      ids.push_back(*whole);
+      return;
+    }
+    if (word.size() >= UINT32_MAX)
+      fail<InputError>("the text has a word of ", word.size(), " bytes; the limit is 4 GiB");
+    const std::size_t first = ids.size();
+    append_characters(word, ids);
+    const std::span<Token> symbols = std::span(ids).subspan(first);
+    if (symbols.size() <= short_word) {
+      merge_by_scanning(symbols);
+    } else {
+      merge_by_queue(symbols);
+    }
+    ids.erase(std::remove(ids.begin() + static_cast<std::ptrdiff_t>(first), ids.end(), none), ids.end());
+  }
+
+ private:
+  using Merge = MergeTable::Merge;
+
+  static constexpr Token none = -1;
+  /// Nearly all words of prose and code are this short, and then a quadratic scan beats allocating a queue.
+  static constexpr std::size_t short_word = 32;
+
+  void append_characters(std::string_view word, std::vector<Token>& ids) const {
+    // As in `tokenizers`, the id for an unknown character waits for the next known one, so bytes may overtake it.
+    bool unknown_waits = false;
+    while (!word.empty()) {
+      const Utf8Char next = first_char(word);
+      const std::string_view character = word.substr(0, next.size);
+      word.remove_prefix(next.size);
+      if (const auto id = next.code < char_ids_.size() ? char_ids_[next.code] : pieces_.find(character)) {
+        if (std::exchange(unknown_waits, false)) append_unknown(ids);
+        ids.push_back(*id);
+      } else if (!append_bytes(character, ids)) {
+        if (unknown_waits && !options_.fuse_unknown) append_unknown(ids);
+        unknown_waits = true;
+      }
+    }
+    if (unknown_waits) append_unknown(ids);
+  }
+
+  bool append_bytes(std::string_view character, std::vector<Token>& ids) const {
+    const auto id_of = [this](char byte) { return byte_ids_[static_cast<std::uint8_t>(byte)]; };
+    if (!options_.byte_fallback || std::ranges::any_of(character, [&](char byte) { return id_of(byte) == none; })) {
+      return false;
+    }
+    for (const char byte : character) ids.push_back(id_of(byte));
+    return true;
+  }
+
+  void append_unknown(std::vector<Token>& ids) const {
+    if (!options_.unknown) return;
+    const auto id = pieces_.find(*options_.unknown);
+    if (!id) fail<InputError>("the text has a character that the vocabulary lacks, as it lacks its own unk_token");
+    ids.push_back(*id);
+  }
+
+  /// Merges in place, and leaves `none` where a symbol has gone.
+  void merge_by_scanning(std::span<Token> symbols) const {
+    std::array<const Merge*, short_word> pairs{};  // pairs[i] joins symbols i and i + 1.
+    std::size_t size = symbols.size();
+    const auto look_up = [&](std::size_t at) {
+      pairs[at] = at + 1 < size ? merges_.find(symbols[at], symbols[at + 1]) : nullptr;
+    };
+    for (std::size_t at = 0; at < size; ++at) look_up(at);
+    while (true) {
+      const Merge* best = nullptr;
+      std::size_t at = 0;
+      for (std::size_t i = 0; i < size; ++i) {
+        if (pairs[i] && (!best || pairs[i]->rank < best->rank)) best = pairs[at = i];
+      }
+      if (!best) return;
+      symbols[at] = best->joined;
+      --size;
+      for (std::size_t i = at + 1; i < size; ++i) {
+        symbols[i] = symbols[i + 1];
+        pairs[i] = pairs[i + 1];
+      }
+      symbols[size] = none;
+      look_up(at);
+      if (at > 0) look_up(at - 1);
+    }
+  }
+
+  /// The same in O(n log n). With Llama 2's tokenizer, a whole text is one word.
+  void merge_by_queue(std::span<Token> symbols) const {
+    struct Links {
+      std::uint32_t before;  // Out of range where there is no neighbour.
+      std::uint32_t after;
+    };
+    const auto size = static_cast<std::uint32_t>(symbols.size());
+    std::vector<Links> links(size);
+    std::vector<std::uint64_t> queue;  // The rank in the upper half, the position in the lower.
+
+    const auto pair_at = [&](std::uint32_t at) -> const Merge* {
+      if (at >= size || symbols[at] == none || links[at].after >= size) return nullptr;
+      return merges_.find(symbols[at], symbols[links[at].after]);
+    };
+    const auto offer = [&](std::uint32_t at) {
+      if (const Merge* merge = pair_at(at)) {
+        queue.push_back((std::uint64_t{merge->rank} << 32U) | at);
+        std::ranges::push_heap(queue, std::greater{});
+      }
+    };
+    for (std::uint32_t at = 0; at < size; ++at) {
+      links[at] = {at - 1, at + 1};
+      offer(at);
+    }
+    while (!queue.empty()) {
+      std::ranges::pop_heap(queue, std::greater{});
+      const std::uint64_t entry = queue.back();
+      queue.pop_back();
+      const auto at = static_cast<std::uint32_t>(entry);
+      const Merge* merge = pair_at(at);
+      if (!merge || merge->rank != entry >> 32U) continue;  // One of the two has merged since.
+      const std::uint32_t gone = links[at].after;
+      symbols[at] = merge->joined;
+      symbols[gone] = none;
+      links[at].after = links[gone].after;
+      if (links[at].after < size) links[links[at].after].before = at;
+      offer(links[at].before);
+      offer(at);
+    }
+  }
+
+  PieceIndex pieces_;
+  MergeTable merges_;
+  BpeOptions options_;
+  std::array<std::optional<Token>, ByteAlphabet::end> char_ids_{};  // Spares most characters the hashing.
+  std::array<Token, 256> byte_ids_{};
+};
+
+}  // namespace gatefold::detail

@@ -1,0 +1,106 @@
+// From pieces back to text, one piece at a time.
+#pragma once
+
+#include <charconv>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "byte_alphabet.hpp"
+#include "unicode.hpp"
+
+namespace gatefold::detail {
+
+/// What a chain of decoders does, in the order of the members.
+struct DecodingRules {
+  struct Replacement {
+    std::string pattern;
+    std::string content;
+    std::string content_in_first_piece;
+  };
+
+  /// How pieces spell bytes: not at all, in GPT-2's alphabet, or as <0xE4>.
+  enum class Bytes { none, alphabet, fallback };
+
+  std::vector<Replacement> replacements;
+  Bytes bytes = Bytes::none;
+  std::string separator;  ///< Goes between pieces.
+  std::string strip;      ///< A character that is dropped from the start of the text, up to `strip_count` times.
+  std::size_t strip_count = 0;
+};
+
+/// The state of one text being decoded. It holds back at most the first three bytes of a character.
+class Detokenizer {
+ public:
+  /// `rules` must outlive it.
+  explicit Detokenizer(const DecodingRules& rules) : rules_(&rules), strips_left_(rules.strip_count) {}
+
+  /// Appends to `text` the characters that `piece` completes.
+  void push(std::string piece, std::string& text) {
+    for (const DecodingRules::Replacement& rule : rules_->replacements) {
+      piece = replace_all(piece, rule.pattern, started_ ? rule.content : rule.content_in_first_piece);
+    }
+    if (started_) text += rules_->separator;
+    started_ = true;
+    if (rules_->bytes == DecodingRules::Bytes::alphabet) {
+      held_ += unspell_bytes(piece);
+    } else if (const auto byte = rules_->bytes == DecodingRules::Bytes::fallback ? byte_of(piece) : std::nullopt) {
+      held_ += *byte;
+    } else {
+      finish(text);
+      held_ += piece;
+    }
+
+    std::string_view rest = held_;
+    while (!rest.empty()) {
+      const Utf8Char next = first_char(rest);
+      if (next.status == Utf8Char::Status::cut_short) break;
+      if (next.status == Utf8Char::Status::whole) {
+        emit(rest.substr(0, next.size), text);
+      } else {
+        emit_invalid(next.size, text);
+      }
+      rest.remove_prefix(next.size);
+    }
+    held_.erase(0, held_.size() - rest.size());
+  }
+
+  /// Gives up on an unfinished character.
+  void finish(std::string& text) {
+    if (!held_.empty()) emit_invalid(held_.size(), text);
+    held_.clear();
+  }
+
+ private:
+  static std::optional<char> byte_of(std::string_view piece) {
+    if (piece.size() != 6 || !piece.starts_with("<0x") || !piece.ends_with('>')) return std::nullopt;
+    std::uint8_t byte = 0;
+    if (std::from_chars(&piece[3], &piece[5], byte, 16).ptr != &piece[5]) return std::nullopt;
+    return static_cast<char>(byte);
+  }
+
+  void emit(std::string_view character, std::string& text) {
+    if (strips_left_ > 0 && character == rules_->strip) {
+      --strips_left_;
+    } else {
+      strips_left_ = 0;
+      text += character;
+    }
+  }
+
+  /// Byte fallback writes U+FFFD for each byte of a broken character, the byte alphabet once for all of them.
+  void emit_invalid(std::size_t size, std::string& text) {
+    const std::size_t count = rules_->bytes == DecodingRules::Bytes::fallback ? size : 1;
+    for (std::size_t i = 0; i < count; ++i) emit("\xEF\xBF\xBD", text);
+  }
+
+  const DecodingRules* rules_;
+  std::size_t strips_left_;
+  bool started_ = false;
+  std::string held_;
+};
+
+}  // namespace gatefold::detail

@@ -1,0 +1,164 @@
+// The second stage of encoding, which cuts text into words. No token spans two words.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "../../core/function_ref.hpp"
+#include "byte_alphabet.hpp"
+#include "regex.hpp"
+#include "unicode.hpp"
+
+namespace gatefold::detail {
+
+/// A part of the text on its way through the steps.
+struct TextPart {
+  std::string_view text;
+  bool leads = false;  ///< Whether the whole input starts with it.
+
+  TextPart slice(std::size_t begin, std::size_t end) const {
+    return {text.substr(begin, end - begin), leads && begin == 0};
+  }
+};
+
+using TextPartSink = FunctionRef<void(TextPart)>;
+
+/// Turns one part, which is never empty, into any number of them.
+class PreTokenizerStep {
+ public:
+  virtual ~PreTokenizerStep() = default;
+  virtual void apply(TextPart part, TextPartSink next) const = 0;
+};
+
+using PreTokenizerSteps = std::vector<std::unique_ptr<const PreTokenizerStep>>;
+
+inline void for_each_word(std::span<const PreTokenizerSteps::value_type> steps, TextPart part, TextPartSink word) {
+  if (part.text.empty()) return;
+  if (steps.empty()) {
+    word(part);
+  } else {
+    steps.front()->apply(part, [&](TextPart smaller) { for_each_word(steps.subspan(1), smaller, word); });
+  }
+}
+
+/// Cuts at matches, which a subclass finds.
+class CuttingStep : public PreTokenizerStep {
+ public:
+  /// What becomes of a match.
+  enum class Behavior { isolated, removed, contiguous, merged_with_previous, merged_with_next };
+
+  void apply(TextPart part, TextPartSink next) const final {
+    // The text is a row of spans, matched or not. Those from `begin` to `end` have been joined so far.
+    std::size_t begin = 0;
+    std::size_t end = 0;
+    bool last_matched = false;
+    const auto flush = [&] {
+      if (behavior_ != Behavior::removed || !last_matched) next(part.slice(begin, end));
+      begin = end;
+    };
+    const auto extend = [&](std::size_t to, bool matched) {
+      if (!joins(last_matched, matched)) flush();
+      end = to;
+      last_matched = matched;
+    };
+    find(part.text, [&](std::size_t from, std::size_t to) {
+      if (from > end) extend(from, invert_);
+      extend(to, !invert_);
+    });
+    if (end < part.text.size()) extend(part.text.size(), invert_);
+    flush();
+  }
+
+ protected:
+  using MatchSink = FunctionRef<void(std::size_t, std::size_t)>;
+
+  explicit CuttingStep(Behavior behavior, bool invert = false) : behavior_(behavior), invert_(invert) {}
+  virtual void find(std::string_view text, MatchSink found) const = 0;
+
+ private:
+  bool joins(bool left_matched, bool right_matched) const {
+    switch (behavior_) {
+      case Behavior::contiguous:
+        return left_matched == right_matched;
+      case Behavior::merged_with_previous:
+        return !left_matched && right_matched;
+      case Behavior::merged_with_next:
+        return left_matched && !right_matched;
+      default:
+        return false;
+    }
+  }
+
+  Behavior behavior_;
+  bool invert_;
+};
+
+class RegexStep final : public CuttingStep {
+ public:
+  RegexStep(Regex regex, Behavior behavior, bool invert = false)
+      : CuttingStep(behavior, invert), regex_(std::move(regex)) {}
+
+ private:
+  void find(std::string_view text, MatchSink found) const override { regex_.for_each_match(text, found); }
+
+  Regex regex_;
+};
+
+class DigitsStep final : public CuttingStep {
+ public:
+  explicit DigitsStep(Behavior behavior) : CuttingStep(behavior) {}
+
+ private:
+  void find(std::string_view text, MatchSink found) const override {
+    for (std::size_t at = 0; at < text.size();) {
+      const Utf8Char next = first_char(text.substr(at));
+      if (is_number_char(next.code)) found(at, at + next.size);
+      at += next.size;
+    }
+  }
+};
+
+/// Puts a prefix before parts that do not start with it.
+class PrefixStep final : public PreTokenizerStep {
+ public:
+  enum class Scope { every_part, leading_part };
+
+  PrefixStep(std::string prefix, Scope scope) : prefix_(std::move(prefix)), scope_(scope) {}
+
+  void apply(TextPart part, TextPartSink next) const override {
+    if (part.text.starts_with(prefix_) || (scope_ == Scope::leading_part && !part.leads)) {
+      next(part);
+    } else {
+      next({concat(prefix_, part.text), part.leads});
+    }
+  }
+
+ private:
+  std::string prefix_;
+  Scope scope_;
+};
+
+/// Writes a visible marker for each space.
+class MarkSpacesStep final : public PreTokenizerStep {
+ public:
+  explicit MarkSpacesStep(std::string marker) : marker_(std::move(marker)) {}
+
+  void apply(TextPart part, TextPartSink next) const override {
+    next({replace_all(part.text, " ", marker_), part.leads});
+  }
+
+ private:
+  std::string marker_;
+};
+
+class SpellBytesStep final : public PreTokenizerStep {
+ public:
+  void apply(TextPart part, TextPartSink next) const override { next({spell_bytes(part.text), part.leads}); }
+};
+
+}  // namespace gatefold::detail

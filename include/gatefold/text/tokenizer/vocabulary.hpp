@@ -1,0 +1,51 @@
+// Pieces of text and their ids.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "../../core/token.hpp"
+
+namespace gatefold::detail {
+
+/// Finds a piece's id.
+class PieceIndex {
+ public:
+  void set(std::string_view piece, Token id) { ids_.insert_or_assign(std::string(piece), id); }
+
+  std::optional<Token> find(std::string_view piece) const {
+    const auto found = ids_.find(piece);
+    if (found == ids_.end()) return std::nullopt;
+    return found->second;
+  }
+
+ private:
+  struct Hash {
+    using is_transparent = void;
+    std::size_t operator()(std::string_view piece) const { return std::hash<std::string_view>{}(piece); }
+  };
+
+  std::unordered_map<std::string, Token, Hash, std::equal_to<>> ids_;
+};
+
+/// What an id stands for.
+struct VocabularyEntry {
+  enum class Kind { unused, ordinary, special };
+  Kind kind = Kind::unused;
+  std::string piece;
+};
+
+/// Turns one word into ids. Each kind of vocabulary has its own way.
+class WordModel {
+ public:
+  virtual ~WordModel() = default;
+  virtual void encode(std::string_view word, std::vector<Token>& ids) const = 0;
+  virtual std::optional<Token> find(std::string_view piece) const = 0;
+};
+
+}  // namespace gatefold::detail
