@@ -1,9 +1,10 @@
 // Opening files for reading, with errors that say what is wrong with them.
 #pragma once
 
+#include <algorithm>
+#include <cstddef>
 #include <filesystem>
 #include <fstream>
-#include <iterator>
 #include <string>
 #include <string_view>
 #include <system_error>
@@ -12,10 +13,27 @@
 
 namespace gatefold::detail {
 
+/// Text from a file, made fit for a one-line message: cut to `limit` bytes, with `?` for control characters.
+inline std::string excerpt(std::string_view text, std::size_t limit = 200) {
+  const auto continues = [](char byte) { return (static_cast<unsigned char>(byte) & 0xc0U) == 0x80U; };
+  const auto controls = [](char byte) { return static_cast<unsigned char>(byte) < 0x20U || byte == 0x7f; };
+  std::size_t size = std::min(text.size(), limit);
+  while (size > 0 && size < text.size() && continues(text[size])) --size;
+  std::string line(text.substr(0, size));
+  std::ranges::replace_if(line, controls, '?');
+  return size < text.size() ? line + "..." : line;
+}
+
 /// A path as UTF-8, for messages.
 inline std::string shown(const std::filesystem::path& path) {
   const std::u8string text = path.u8string();
-  return {text.begin(), text.end()};
+  return excerpt(std::string(text.begin(), text.end()), 4096);
+}
+
+/// Whether there is an entry at `path`. A broken link counts, so that opening it reports the real fault.
+inline bool is_present(const std::filesystem::path& path) {
+  std::error_code ignored;
+  return exists(std::filesystem::symlink_status(path, ignored));
 }
 
 /// Opens a file as bytes. Throws `FileError` if it is missing, unreadable or a folder.
@@ -36,10 +54,17 @@ inline void refuse_lfs_pointer(const std::filesystem::path& path, std::string_vi
   }
 }
 
-/// All bytes of a file.
+/// All bytes of a file, which may be a pipe. Throws `FileError`.
 inline std::string read_file(const std::filesystem::path& path) {
   std::ifstream stream = open_file(path);
-  return {std::istreambuf_iterator<char>(stream), {}};
+  std::string text;
+  std::string piece(65536, '\0');
+  while (stream) {
+    stream.read(piece.data(), std::ssize(piece));
+    text.append(piece, 0, static_cast<std::size_t>(stream.gcount()));
+  }
+  if (stream.bad()) fail<FileError>(shown(path), ": cannot be read past byte ", text.size());
+  return text;
 }
 
 }  // namespace gatefold::detail

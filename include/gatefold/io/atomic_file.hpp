@@ -1,0 +1,76 @@
+// Writing a file that appears whole or not at all.
+#pragma once
+
+#include <cerrno>
+#include <cstddef>
+#include <filesystem>
+#include <fstream>
+#include <random>
+#include <span>
+#include <string_view>
+#include <system_error>
+#include <utility>
+
+#include "../core/error.hpp"
+#include "file.hpp"
+
+namespace gatefold::detail {
+
+/// Writes beside its target, and takes the target's place at `commit`. Without that, it leaves nothing behind.
+/// Every member throws `FileError`.
+class AtomicFile {
+ public:
+  explicit AtomicFile(std::filesystem::path path) : target_(std::move(path)) {
+    std::error_code ignored;
+    const auto status = std::filesystem::status(target_, ignored);
+    // Renaming would put a plain file in the place of a device or a pipe.
+    if (!target_.has_filename() || (exists(status) && !is_regular_file(status))) {
+      fail<FileError>(shown(target_), ": cannot be written: it is not a regular file");
+    }
+    std::random_device random;
+    temporary_ = target_.parent_path() / concat(".gatefold-", random(), "-", random(), ".part");
+    attempt([&] { stream_.open(temporary_, std::ios::binary); });
+  }
+
+  AtomicFile(const AtomicFile&) = delete;
+  AtomicFile& operator=(const AtomicFile&) = delete;
+
+  ~AtomicFile() {
+    stream_.close();
+    std::error_code ignored;
+    std::filesystem::remove(temporary_, ignored);
+  }
+
+  void write(std::string_view text) {
+    attempt([&] { stream_.write(text.data(), std::ssize(text)); });
+  }
+
+  void write(std::span<const std::byte> bytes) {
+    write(std::string_view(reinterpret_cast<const char*>(bytes.data()), bytes.size()));
+  }
+
+  /// Replaces the target. It fails if any write has failed.
+  void commit() {
+    attempt([&] { stream_.close(); });
+    std::error_code error;
+    std::filesystem::rename(temporary_, target_, error);
+    if (error) fail<FileError>(shown(target_), ": cannot be written: ", error.message());
+  }
+
+ private:
+  // A stream tells only that it failed; errno tells why.
+  template <class Operation>
+  void attempt(const Operation& operation) {
+    errno = 0;
+    operation();
+    if (stream_) return;
+    const int cause = errno == 0 ? EIO : errno;
+    fail<FileError>(shown(target_), ": cannot be written: ", std::generic_category().message(cause));
+  }
+
+  std::filesystem::path target_;
+  std::filesystem::path temporary_;
+  std::ofstream stream_;
+};
+
+}  // namespace gatefold::detail

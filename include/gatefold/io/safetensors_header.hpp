@@ -1,0 +1,205 @@
+// The header of a safetensors file, checked against the file that it describes.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <filesystem>
+#include <functional>
+#include <istream>
+#include <limits>
+#include <map>
+#include <string>
+#include <string_view>
+#include <system_error>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include "../core/error.hpp"
+#include "element.hpp"
+#include "file.hpp"
+#include "json.hpp"
+
+namespace gatefold::detail {
+
+/// What a tensor is and where it lies.
+struct StoredTensor {
+  std::string name;
+  Element element = Element::other;
+  std::string element_name;  ///< as the file spells it: `BF16`, `I64`
+  std::vector<std::size_t> shape;
+  std::size_t elements = 0;
+  std::filesystem::path file;
+  std::uint64_t offset = 0;  ///< from the start of the file
+  std::uint64_t bytes = 0;
+};
+
+using StoredTensors = std::map<std::string, StoredTensor, std::less<>>;
+
+namespace safetensors {
+
+/// The limit of the format's own library.
+inline constexpr std::uint64_t max_header_bytes = 100'000'000;
+inline constexpr std::size_t max_rank = 32;
+inline constexpr std::string_view metadata_key = "__metadata__";
+
+struct Dtype {
+  std::string_view name;
+  std::uint64_t bits;
+  Element element = Element::other;
+};
+
+inline constexpr auto dtypes = std::to_array<Dtype>({
+    {"F32", 32, Element::f32},
+    {"F16", 16, Element::f16},
+    {"BF16", 16, Element::bf16},
+    {"F64", 64},
+    {"C64", 64},
+    {"I64", 64},
+    {"U64", 64},
+    {"I32", 32},
+    {"U32", 32},
+    {"I16", 16},
+    {"U16", 16},
+    {"I8", 8},
+    {"U8", 8},
+    {"BOOL", 8},
+    {"F8_E4M3", 8},
+    {"F8_E5M2", 8},
+    {"F8_E8M0", 8},
+    {"F8_E4M3FNUZ", 8},
+    {"F8_E5M2FNUZ", 8},
+    {"F6_E2M3", 6},
+    {"F6_E3M2", 6},
+    {"F4", 4},
+});
+
+inline const Dtype* find_dtype(std::string_view name) {
+  for (const Dtype& dtype : dtypes) {
+    if (dtype.name == name) return &dtype;
+  }
+  return nullptr;
+}
+
+template <class... Parts>
+[[noreturn]] void refuse(const StoredTensor& tensor, const Parts&... parts) {
+  fail<FileError>(shown(tensor.file), ": tensor ", excerpt(tensor.name), " ", parts...);
+}
+
+inline const Json& field(const StoredTensor& tensor, const Json& entry, std::string_view key) {
+  const auto found = entry.find(key);
+  if (found == entry.end()) refuse(tensor, "has no ", key);
+  return *found;
+}
+
+inline std::vector<std::size_t> sizes(const StoredTensor& tensor, const Json& entry, std::string_view key) {
+  const auto is_size = [](const Json& value) {
+    return value.is_number_unsigned() && std::in_range<std::size_t>(value.get<std::uint64_t>());
+  };
+  const Json& list = field(tensor, entry, key);
+  if (!list.is_array() || !std::all_of(list.begin(), list.end(), is_size)) {
+    refuse(tensor, "has ", key, " ", excerpt(list.dump()), "; expected a list of sizes");
+  }
+  return list.get<std::vector<std::size_t>>();
+}
+
+/// Fills in `tensor`, which has its name and file, from its entry in a header that ends at byte `data_start`.
+inline void describe(StoredTensor& tensor, const Json& entry, std::uint64_t data_start) {
+  const Json& dtype = field(tensor, entry, "dtype");
+  if (!dtype.is_string()) refuse(tensor, "has dtype ", excerpt(dtype.dump()), "; expected a name");
+  tensor.element_name = dtype.get<std::string>();
+
+  tensor.shape = sizes(tensor, entry, "shape");
+  if (tensor.shape.size() > max_rank) refuse(tensor, "has rank ", tensor.shape.size(), "; the limit is ", max_rank);
+  const auto elements = count_elements(tensor.shape);
+  if (!elements) refuse(tensor, "has shape ", excerpt(entry.at("shape").dump()), ", whose size overflows");
+  tensor.elements = *elements;
+
+  const std::vector<std::size_t> range = sizes(tensor, entry, "data_offsets");
+  if (range.size() != 2 || range[0] > range[1] || range[1] > std::numeric_limits<std::uint64_t>::max() - data_start) {
+    refuse(tensor, "has data_offsets ", excerpt(entry.at("data_offsets").dump()), "; expected a start and an end");
+  }
+  tensor.offset = data_start + range[0];
+  tensor.bytes = range[1] - range[0];
+
+  // A type newer than this table is listed all the same: it only matters to whoever reads it.
+  const Dtype* const known = find_dtype(tensor.element_name);
+  if (!known) return;
+  tensor.element = known->element;
+  const std::uint64_t bits = tensor.elements * known->bits;
+  if (bits % 8 != 0) refuse(tensor, "has ", bits, " bits; expected whole bytes");
+  if (bits / 8 != tensor.bytes) {
+    refuse(tensor, "has ", tensor.bytes, " bytes; expected ", bits / 8, " for ", known->name, " of shape ",
+           excerpt(entry.at("shape").dump()));
+  }
+}
+
+/// The format demands that the tensors cover the rest of the file exactly once.
+inline void check_layout(const std::filesystem::path& path, const StoredTensors& tensors, std::uint64_t data_start,
+                         std::uint64_t file_bytes) {
+  std::vector<const StoredTensor*> order;
+  order.reserve(tensors.size());
+  for (const auto& [name, tensor] : tensors) order.push_back(&tensor);
+  std::ranges::sort(order, {}, [](const StoredTensor* tensor) { return std::tie(tensor->offset, tensor->bytes); });
+
+  std::uint64_t end = data_start;
+  std::string_view previous;
+  for (const StoredTensor* tensor : order) {
+    if (tensor->offset < end) refuse(*tensor, "overlaps tensor ", excerpt(previous));
+    if (tensor->offset > end) refuse(*tensor, "starts at byte ", tensor->offset, "; expected ", end, ", with no gap");
+    end += tensor->bytes;
+    if (end > file_bytes) refuse(*tensor, "ends at byte ", end, ", but the file is cut short at ", file_bytes);
+    previous = tensor->name;
+  }
+  if (end != file_bytes) fail<FileError>(shown(path), ": has ", file_bytes, " bytes, but its tensors end at ", end);
+}
+
+inline std::string read_header_text(const std::filesystem::path& path, std::istream& stream, std::uint64_t file_bytes) {
+  const auto bytes_at = [&](std::uint64_t from, std::uint64_t count) {
+    std::string text(count, '\0');
+    stream.seekg(static_cast<std::streamoff>(from));
+    if (!stream.read(text.data(), std::ssize(text))) fail<FileError>(shown(path), ": its header cannot be read");
+    return text;
+  };
+  std::uint64_t size = 0;
+  if (file_bytes < sizeof size) fail<FileError>(shown(path), ": is cut short at ", file_bytes, " bytes");
+  const std::string start = bytes_at(0, std::min<std::uint64_t>(file_bytes, 64));
+  refuse_lfs_pointer(path, start);
+  std::memcpy(&size, start.data(), sizeof size);
+  if (size > max_header_bytes) {
+    fail<FileError>(shown(path), ": is not a safetensors file: its header would have ", size, " bytes; the limit is ",
+                    max_header_bytes);
+  }
+  if (size > file_bytes - sizeof size) {
+    fail<FileError>(shown(path), ": its header ends at byte ", sizeof size + size, ", but the file is cut short at ",
+                    file_bytes);
+  }
+  return bytes_at(sizeof size, size);
+}
+
+/// The tensors of the file at `path`, which `stream` has open. Throws `FileError`.
+inline StoredTensors read_header(const std::filesystem::path& path, std::istream& stream) {
+  std::error_code error;
+  const std::uint64_t file_bytes = std::filesystem::file_size(path, error);
+  if (error) fail<FileError>(shown(path), ": has no size: ", error.message());
+  const std::string text = read_header_text(path, stream, file_bytes);
+  const std::uint64_t data_start = sizeof(std::uint64_t) + text.size();
+  const Json header = parse_json_object(text, shown(path) + ": its header");
+
+  StoredTensors tensors;
+  for (const auto& [name, entry] : header.get_ref<const Json::object_t&>()) {
+    if (name == metadata_key) continue;
+    StoredTensor& tensor = tensors[name];
+    tensor.name = name;
+    tensor.file = path;
+    describe(tensor, entry, data_start);
+  }
+  check_layout(path, tensors, data_start, file_bytes);
+  return tensors;
+}
+
+}  // namespace safetensors
+}  // namespace gatefold::detail

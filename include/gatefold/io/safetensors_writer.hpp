@@ -1,0 +1,133 @@
+// Writing a safetensors file from a stream of f32 values.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "../core/error.hpp"
+#include "../core/half.hpp"
+#include "atomic_file.hpp"
+#include "element.hpp"
+#include "file.hpp"
+#include "json.hpp"
+#include "safetensors_header.hpp"
+
+namespace gatefold::detail {
+
+/// A tensor that is yet to be written.
+struct TensorSpec {
+  std::string name;
+  Element element = Element::f32;
+  std::vector<std::size_t> shape;
+};
+
+/// Takes the values of its tensors in order, in pieces of any size, so that no tensor need be in memory whole.
+/// The file appears at `commit`. Every member throws `FileError` if writing fails, and `InputError` if it is misused.
+class SafetensorsWriter {
+ public:
+  /// `metadata` gains `format: pt`, which transformers looks for.
+  SafetensorsWriter(const std::filesystem::path& path, std::vector<TensorSpec> specs,
+                    std::map<std::string, std::string> metadata = {})
+      : path_(path), file_(path) {
+    metadata["format"] = "pt";
+    Json header = Json::object();
+    header[safetensors::metadata_key] = metadata;
+    std::uint64_t offset = 0;
+    for (TensorSpec& spec : specs) {
+      const auto elements = count_elements(spec.shape);
+      if (!elements || spec.shape.size() > safetensors::max_rank) refuse(spec.name, "has too large a shape");
+      if (spec.element == Element::other) refuse(spec.name, "has an element type other than F32, F16 and BF16");
+      if (header.contains(spec.name)) refuse(spec.name, "has a name that is already taken");
+      const std::uint64_t end = offset + *elements * element_bytes(spec.element);
+      Json& entry = header[spec.name];
+      entry["dtype"] = std::ranges::find(safetensors::dtypes, spec.element, &safetensors::Dtype::element)->name;
+      entry["shape"] = spec.shape;
+      entry["data_offsets"] = std::array{offset, end};
+      offset = end;
+      if (*elements > 0) parts_.push_back({std::move(spec.name), spec.element, *elements});
+    }
+    write_header(header);
+  }
+
+  /// Adds the next values, rounded to their tensors' types. They may span several tensors.
+  void append(std::span<const float> values) {
+    while (!values.empty()) {
+      if (next_ == parts_.size()) fail<InputError>(shown(path_), ": got ", values.size(), " values too many");
+      Part& part = parts_[next_];
+      const auto piece = values.first(std::min(values.size(), part.elements - part.written));
+      if (part.element == Element::f32) file_.write(std::as_bytes(piece));
+      if (part.element == Element::f16) write_as<F16>(piece);
+      if (part.element == Element::bf16) write_as<Bf16>(piece);
+      values = values.subspan(piece.size());
+      part.written += piece.size();
+      if (part.written == part.elements) ++next_;
+    }
+  }
+
+  /// Puts the file in place, if every tensor has all its values.
+  void commit() {
+    if (next_ < parts_.size()) {
+      const Part& part = parts_[next_];
+      refuse(part.name, "got ", part.written, " values; expected ", part.elements);
+    }
+    file_.commit();
+  }
+
+ private:
+  struct Part {
+    std::string name;
+    Element element;
+    std::size_t elements;
+    std::size_t written = 0;
+  };
+
+  template <class... Parts>
+  [[noreturn]] void refuse(const std::string& tensor, const Parts&... parts) const {
+    fail<InputError>(shown(path_), ": tensor ", excerpt(tensor), " ", parts...);
+  }
+
+  void write_header(const Json& header) {
+    std::string text;
+    try {
+      text = header.dump();
+    } catch (const Json::exception&) {
+      fail<InputError>(shown(path_), ": a tensor's name or the metadata is not valid UTF-8");
+    }
+    // Readers that map the file want its data aligned.
+    text.resize((text.size() + 7) / 8 * 8, ' ');
+    const std::uint64_t size = text.size();
+    if (size > safetensors::max_header_bytes) {
+      fail<InputError>(shown(path_), ": needs a header of ", size, " bytes; the limit is ",
+                       safetensors::max_header_bytes);
+    }
+    file_.write(std::as_bytes(std::span(&size, 1)));
+    file_.write(text);
+  }
+
+  template <class Half>
+  void write_as(std::span<const float> values) {
+    // A stream hands pieces of this size straight to the system, one call each.
+    std::vector<Half> block(std::min<std::size_t>(values.size(), 65536));
+    while (!values.empty()) {
+      block.resize(std::min(values.size(), block.size()));
+      for (std::size_t i = 0; i < block.size(); ++i) block[i] = Half::from(values[i]);
+      file_.write(std::as_bytes(std::span(block)));
+      values = values.subspan(block.size());
+    }
+  }
+
+  std::filesystem::path path_;
+  AtomicFile file_;
+  std::vector<Part> parts_;
+  std::size_t next_ = 0;
+};
+
+}  // namespace gatefold::detail

@@ -1,0 +1,135 @@
+// The tensors of a safetensors file or of a Hugging Face folder, read as f32.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <filesystem>
+#include <fstream>
+#include <map>
+#include <mutex>
+#include <span>
+#include <string>
+#include <string_view>
+#include <system_error>
+#include <utility>
+
+#include "../core/error.hpp"
+#include "../core/half.hpp"
+#include "element.hpp"
+#include "file.hpp"
+#include "json.hpp"
+#include "safetensors_header.hpp"
+
+namespace gatefold::detail {
+
+/// Lists tensors by name and reads parts of them. The files stay open, and are not mapped: mapped pages would count
+/// as the program's memory, beside the converted weights.
+class TensorFiles {
+ public:
+  /// Opens a safetensors file, or a folder with `model.safetensors` or else `model.safetensors.index.json`.
+  /// Throws `FileError`, or `UnsupportedError` if the folder has PyTorch's own files only.
+  explicit TensorFiles(const std::filesystem::path& path) {
+    std::error_code ignored;
+    if (!is_directory(path, ignored)) {
+      tensors_ = open(path);
+    } else if (const auto whole = path / "model.safetensors"; is_present(whole)) {
+      tensors_ = open(whole);
+    } else if (const auto index = path / "model.safetensors.index.json"; is_present(index)) {
+      open_shards(index);
+    } else if (is_present(path / "pytorch_model.bin") || is_present(path / "pytorch_model.bin.index.json")) {
+      fail<UnsupportedError>(shown(path), ": has weights only as pytorch_model.bin, a Python pickle; load the model ",
+                             "in transformers and call save_pretrained to get model.safetensors");
+    } else {
+      fail<FileError>(shown(path), ": holds neither model.safetensors nor model.safetensors.index.json");
+    }
+  }
+
+  /// Every tensor, by name, whatever its element type.
+  const StoredTensors& tensors() const { return tensors_; }
+
+  /// The tensor of that name, or null.
+  const StoredTensor* find(std::string_view name) const {
+    const auto found = tensors_.find(name);
+    return found == tensors_.end() ? nullptr : &found->second;
+  }
+
+  /// Fills `out` from one of `tensors()`, in row-major order from `first_element` on. Threads may call it at once.
+  /// Throws `UnsupportedError` for `Element::other`, `InputError` for a range outside the tensor, and `FileError`.
+  void read(const StoredTensor& tensor, std::size_t first_element, std::span<float> out) const {
+    if (tensor.element == Element::other) {
+      fail<UnsupportedError>(shown(tensor.file), ": tensor ", excerpt(tensor.name), " is ",
+                             excerpt(tensor.element_name), "; expected F32, F16 or BF16");
+    }
+    if (first_element > tensor.elements || out.size() > tensor.elements - first_element) {
+      fail<InputError>(shown(tensor.file), ": tensor ", excerpt(tensor.name), " has ", tensor.elements,
+                       " elements; asked for ", out.size(), " from ", first_element, " on");
+    }
+    const std::size_t width = element_bytes(tensor.element);
+    read_bytes(tensor, first_element * width, std::as_writable_bytes(out).last(out.size() * width));
+    if (tensor.element == Element::bf16) widen_in_place<Bf16>(out);
+    if (tensor.element == Element::f16) widen_in_place<F16>(out);
+  }
+
+ private:
+  struct OpenFile {
+    mutable std::mutex mutex;
+    mutable std::ifstream stream;
+  };
+
+  StoredTensors open(const std::filesystem::path& path) {
+    std::ifstream& stream = files_[path].stream;
+    stream = open_file(path);
+    return safetensors::read_header(path, stream);
+  }
+
+  // The name alone is judged, not where it leads: in the Hugging Face cache every shard is a link out of the folder.
+  static std::filesystem::path shard_path(const std::filesystem::path& index, std::string_view tensor,
+                                          const Json& shard) {
+    const std::string name = shard.is_string() ? shard.get<std::string>() : "";
+    const std::filesystem::path path = std::u8string(name.begin(), name.end());
+    const bool climbs = std::ranges::any_of(path, [](const std::filesystem::path& part) { return part == ".."; });
+    if (name.empty() || climbs || path.has_root_path() || name.find('\0') != std::string::npos) {
+      fail<FileError>(shown(index), ": puts tensor ", excerpt(tensor), " in ", excerpt(shard.dump()),
+                      "; expected the name of a file inside the folder");
+    }
+    return index.parent_path() / path.lexically_normal();
+  }
+
+  void open_shards(const std::filesystem::path& index) {
+    const Json json = read_json(index);
+    const auto places = json.find("weight_map");
+    if (places == json.end() || !places->is_object() || places->empty()) {
+      fail<FileError>(shown(index), ": has no weight_map from tensors to files");
+    }
+    std::map<std::filesystem::path, StoredTensors> shards;
+    for (const auto& [name, shard] : places->get_ref<const Json::object_t&>()) {
+      const std::filesystem::path path = shard_path(index, name, shard);
+      const auto [opened, is_new] = shards.try_emplace(path);
+      if (is_new) opened->second = open(path);
+      auto tensor = opened->second.extract(name);
+      if (!tensor) {
+        fail<FileError>(shown(path), ": has no tensor ", excerpt(name), ", though ", shown(index.filename()),
+                        " puts it there");
+      }
+      tensors_.insert(std::move(tensor));
+    }
+    // transformers also loads what a shard holds beyond the index.
+    for (auto& [path, unlisted] : shards) tensors_.merge(unlisted);
+  }
+
+  void read_bytes(const StoredTensor& tensor, std::size_t first_byte, std::span<std::byte> out) const {
+    const OpenFile& file = files_.at(tensor.file);
+    const std::scoped_lock lock(file.mutex);
+    file.stream.clear();
+    file.stream.seekg(static_cast<std::streamoff>(tensor.offset + first_byte));
+    if (!file.stream.read(reinterpret_cast<char*>(out.data()), std::ssize(out))) {
+      safetensors::refuse(tensor, "cannot be read: expected ", out.size(), " bytes at ", tensor.offset + first_byte,
+                          ", found ", file.stream.gcount());
+    }
+  }
+
+  std::map<std::filesystem::path, OpenFile> files_;
+  StoredTensors tensors_;
+};
+
+}  // namespace gatefold::detail
