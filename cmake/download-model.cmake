@@ -1,0 +1,148 @@
+# Downloads a model into the user's cache, unless it is there, and runs a program on its folder:
+#
+#   cmake -DNAME=granite|smollm2 [-DRUN=program] -P download-model.cmake
+#
+# GATEFOLD_MODEL  a folder to use instead; nothing is downloaded
+# GATEFOLD_CACHE  the cache, in place of the platform's
+# HF_ENDPOINT     a mirror of https://huggingface.co
+#
+# Each is a variable or comes from the environment. For a model of another NAME, give REPOSITORY, REVISION and FILES.
+cmake_minimum_required(VERSION 3.25)
+
+# FILES has the name, the size in bytes and the SHA-256 of each file.
+if(NAME STREQUAL "granite")
+  set(REPOSITORY ibm-granite/granite-3.1-1b-a400m-instruct)
+  set(REVISION 0da7a48b0276d500ce5922fd2b33944091fc6c09)
+  set(FILES
+    config.json 889 f1b64813debfabeb9cc20f1a13ed8248da6774fe54e532d19912d4b3f2ab335d
+    generation_config.json 132 df006c64ad35b18712527cb5130a7a13a4d8a7c5c23653feea59be88e2e2a4ca
+    tokenizer.json 3475806 ed944c0b3d71e2d651a5ba0f8e7b350faff30031c8e3353de70b12b9c1bf5654
+    tokenizer_config.json 8072 ab17e0d532ecf47e9d8451939dd81f25dd98c5fba4b6742584549bbf9c1f06b9
+    model.safetensors 2669283096 ac02591061f1344027a7e7b11dbb4143f75f166c47dc09b742f5de3ab1dde1d1)
+elseif(NAME STREQUAL "smollm2")
+  set(REPOSITORY HuggingFaceTB/SmolLM2-135M-Instruct)
+  set(REVISION 12fd25f77366fa6b3b4b768ec3050bf629380bac)
+  set(FILES
+    config.json 861 8eb740e8bbe4cff95ea7b4588d17a2432deb16e8075bc5828ff7ba9be94d982a
+    generation_config.json 132 87b916edaaab66b3899b9d0dd0752727dff6666686da0504d89ae0a6e055a013
+    tokenizer.json 2104556 9ca9acddb6525a194ec8ac7a87f24fbba7232a9a15ffa1af0c1224fcd888e47c
+    tokenizer_config.json 3764 4ec77d44f62efeb38d7e044a1db318f6a939438425312dfa333b8382dbad98df
+    model.safetensors 269060552 5af571cbf074e6d21a03528d2330792e532ca608f24ac70a143f6b369968ab8c)
+elseif(NOT NAME OR NOT REPOSITORY OR NOT REVISION OR NOT FILES)
+  message(FATAL_ERROR "NAME is '${NAME}'; expected -DNAME=granite or -DNAME=smollm2, before -P")
+endif()
+
+foreach(setting IN ITEMS GATEFOLD_MODEL GATEFOLD_CACHE HF_ENDPOINT)
+  if("${${setting}}" STREQUAL "")
+    set(${setting} "$ENV{${setting}}")
+  endif()
+endforeach()
+if(HF_ENDPOINT STREQUAL "")
+  set(HF_ENDPOINT https://huggingface.co)
+endif()
+string(REGEX REPLACE "/+$" "" HF_ENDPOINT "${HF_ENDPOINT}")
+if(EXISTS "$ENV{SSL_CERT_FILE}")
+  set(CMAKE_TLS_CAINFO "$ENV{SSL_CERT_FILE}")
+endif()
+
+function(find_cache result)
+  if(NOT GATEFOLD_CACHE STREQUAL "")
+    set(cache "${GATEFOLD_CACHE}")
+  elseif(CMAKE_HOST_WIN32 AND DEFINED ENV{LOCALAPPDATA})
+    set(cache "$ENV{LOCALAPPDATA}/gatefold")
+  elseif(IS_ABSOLUTE "$ENV{XDG_CACHE_HOME}")
+    set(cache "$ENV{XDG_CACHE_HOME}/gatefold")
+  elseif(NOT IS_ABSOLUTE "$ENV{HOME}")
+    message(FATAL_ERROR "There is no home folder to keep the model in; set GATEFOLD_CACHE to a folder")
+  elseif(CMAKE_HOST_APPLE)
+    set(cache "$ENV{HOME}/Library/Caches/gatefold")
+  else()
+    set(cache "$ENV{HOME}/.cache/gatefold")
+  endif()
+  get_filename_component(cache "${cache}" ABSOLUTE)
+  set(${result} "${cache}" PARENT_SCOPE)
+endfunction()
+
+# A file gets its name only after its checksum has passed, so the size is enough here, and takes no time.
+function(is_cached result path size)
+  set(${result} FALSE PARENT_SCOPE)
+  if(EXISTS "${path}")
+    file(SIZE "${path}" found)
+    if(found STREQUAL size)
+      set(${result} TRUE PARENT_SCOPE)
+    endif()
+  endif()
+endfunction()
+
+function(give_up part problem)
+  file(REMOVE "${part}")
+  # CMake does not rewrap lines that start with a blank.
+  message(FATAL_ERROR
+    " ${problem}\n"
+    " Run the command again, or get ${REPOSITORY} in another way and name its folder:\n"
+    "   export GATEFOLD_MODEL=/path/to/folder")
+endfunction()
+
+function(download folder name size checksum)
+  # Of two runs at once, the second waits here and then finds the file.
+  file(LOCK "${folder}/.lock" GUARD FUNCTION TIMEOUT 0 RESULT_VARIABLE busy)
+  if(NOT busy STREQUAL "0")
+    message(NOTICE "Waiting for another download into ${folder}")
+    file(LOCK "${folder}/.lock" GUARD FUNCTION)
+  endif()
+  is_cached(cached "${folder}/${name}" ${size})
+  if(cached)
+    return()
+  endif()
+
+  set(url "${HF_ENDPOINT}/${REPOSITORY}/resolve/${REVISION}/${name}")
+  set(part "${folder}/${name}.part")
+  math(EXPR megabytes "${size} / 1000000")
+  if(megabytes GREATER 10)
+    message(NOTICE "Downloading ${name} (${megabytes} MB) into ${folder}")
+    set(progress SHOW_PROGRESS)
+  else()
+    message(NOTICE "Downloading ${name}")
+    set(progress "")
+  endif()
+  file(DOWNLOAD "${url}" "${part}" TLS_VERIFY ON INACTIVITY_TIMEOUT 300 STATUS status ${progress})
+  list(POP_FRONT status code)
+  if(NOT code EQUAL 0)
+    give_up("${part}" "The hub did not serve ${url}: ${status}")
+  endif()
+  file(SIZE "${part}" found)
+  if(NOT found STREQUAL size)
+    give_up("${part}" "${url} arrived with ${found} bytes; expected ${size}. It was cut short, or the disk is full.")
+  endif()
+  file(SHA256 "${part}" found)
+  if(NOT found STREQUAL checksum)
+    give_up("${part}" "${url} has SHA-256 ${found}; expected ${checksum}.")
+  endif()
+  file(RENAME "${part}" "${folder}/${name}")
+endfunction()
+
+if(GATEFOLD_MODEL STREQUAL "")
+  find_cache(cache)
+  string(SUBSTRING "${REVISION}" 0 12 short_revision)
+  set(folder "${cache}/${NAME}-${short_revision}")
+  while(FILES)
+    list(POP_FRONT FILES name size checksum)
+    is_cached(cached "${folder}/${name}" ${size})
+    if(NOT cached)
+      download("${folder}" ${name} ${size} ${checksum})
+    endif()
+  endwhile()
+else()
+  get_filename_component(folder "${GATEFOLD_MODEL}" ABSOLUTE)
+  if(NOT EXISTS "${folder}")
+    message(FATAL_ERROR " GATEFOLD_MODEL names ${folder}, which does not exist")
+  endif()
+endif()
+
+message(STATUS "Model: ${folder}")
+if(RUN)
+  execute_process(COMMAND ${RUN} "${folder}" RESULT_VARIABLE result)
+  if(NOT result EQUAL 0)
+    message(FATAL_ERROR " ${RUN} failed: ${result}")
+  endif()
+endif()
