@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <vector>
 
 #include "unicode.hpp"
@@ -36,17 +37,27 @@ inline bool is_nfc_barrier(char32_t code) {
   return false;
 }
 
+/// Sorts each run of marks by combining class, and keeps equal ones in order.
+///
+/// utf8proc does this in quadratic time, and libstdc++ 12's `std::stable_sort` makes Clang warn.
+inline void order_marks(std::vector<utf8proc_int32_t>& codes) {
+  if (codes.size() < 2) return;
+  std::vector<std::tuple<int, std::size_t, utf8proc_int32_t>> run;  // Class, position and code.
+  for (std::size_t at = 0; at <= codes.size(); ++at) {
+    const int rank = at < codes.size() ? utf8proc_get_property(codes[at])->combining_class : 0;
+    if (rank != 0) {
+      run.emplace_back(rank, at, codes[at]);
+      continue;
+    }
+    std::ranges::sort(run);
+    for (std::size_t i = 0; i < run.size(); ++i) codes[at - run.size() + i] = std::get<2>(run[i]);
+    run.clear();
+  }
+}
+
 /// Orders and composes decomposed `codes`, moves them to the end of `text`, and leaves `codes` empty.
 inline void compose_onto(std::string& text, std::vector<utf8proc_int32_t>& codes) {
-  // utf8proc orders marks by swapping neighbours, which takes quadratic time on a long run of them.
-  const auto rank = [](utf8proc_int32_t code) { return utf8proc_get_property(code)->combining_class; };
-  const auto by_rank = [&](utf8proc_int32_t a, utf8proc_int32_t b) { return rank(a) < rank(b); };
-  for (auto first = codes.begin(); first != codes.end();) {
-    auto last = first;
-    while (last != codes.end() && rank(*last) != 0) ++last;
-    if (last - first > 1) std::stable_sort(first, last, by_rank);
-    first = last == codes.end() ? last : last + 1;
-  }
+  order_marks(codes);
   const auto size = utf8proc_normalize_utf32(codes.data(), std::ssize(codes),
                                              static_cast<utf8proc_option_t>(UTF8PROC_COMPOSE | UTF8PROC_STABLE));
   for (utf8proc_ssize_t i = 0; i < size; ++i)
