@@ -1,0 +1,82 @@
+// Aligned memory: an owned buffer, and the arena that a pass takes its scratch from.
+#pragma once
+
+#include <cstddef>
+#include <cstdlib>
+#include <memory>
+#include <new>
+#include <span>
+#include <type_traits>
+#include <utility>
+
+#include "error.hpp"
+#include "system.hpp"
+
+namespace gatefold::detail {
+
+inline constexpr std::size_t cache_line = 64;
+
+constexpr std::size_t divide_up(std::size_t value, std::size_t step) { return (value + step - 1) / step; }
+constexpr std::size_t round_up(std::size_t value, std::size_t step) { return divide_up(value, step) * step; }
+
+/// Zeroed bytes that start on a cache line. The system commits the pages of a large buffer as they are first written.
+class Buffer {
+ public:
+  Buffer() = default;
+
+  explicit Buffer(std::size_t size) : block_(std::calloc(size + cache_line, 1)), size_(size) {
+    if (!block_) throw std::bad_alloc();
+    prefer_large_pages(data(), size);
+  }
+
+  [[nodiscard]] std::byte* data() const {
+    void* start = block_.get();
+    std::size_t space = size_ + cache_line;
+    return static_cast<std::byte*>(std::align(cache_line, size_, start, space));
+  }
+
+  [[nodiscard]] std::size_t size() const { return size_; }
+
+  /// Commits every page now, so that no later write waits for the system.
+  void commit() const {
+    volatile std::byte* bytes = data();
+    for (std::size_t at = 0; at < size_; at += 4096) bytes[at] = std::byte{0};
+  }
+
+ private:
+  struct Free {
+    void operator()(void* block) const { std::free(block); }
+  };
+
+  std::unique_ptr<void, Free> block_;
+  std::size_t size_ = 0;
+};
+
+/// The bytes that an arena spends on `count` values of `T`.
+template <class T>
+constexpr std::size_t arena_bytes(std::size_t count) {
+  return round_up(count * sizeof(T), cache_line);
+}
+
+/// Hands out the front of a buffer. It is a value: what a copy takes is free again once that copy is gone.
+class Arena {
+ public:
+  Arena() = default;
+  explicit Arena(const Buffer& buffer) : free_(buffer.data(), buffer.size()) {}
+
+  template <class T>
+    requires std::is_trivially_destructible_v<T>
+  T* take(std::size_t count) {
+    const std::size_t bytes = arena_bytes<T>(count);
+    if (bytes > free_.size()) {
+      fail<InputError>("a layer takes ", bytes, " bytes of scratch where ", free_.size(),
+                       " are left: its scratch() declares too little");
+    }
+    return reinterpret_cast<T*>(std::exchange(free_, free_.subspan(bytes)).data());
+  }
+
+ private:
+  std::span<std::byte> free_;
+};
+
+}  // namespace gatefold::detail

@@ -1,0 +1,47 @@
+// Extents that are known at compile time or at run time, and how they compare.
+#pragma once
+
+#include <array>
+#include <concepts>
+#include <cstddef>
+#include <span>
+#include <string>
+
+#include "error.hpp"
+
+namespace gatefold {
+
+/// Stands for an extent that is known only at run time.
+inline constexpr std::size_t dynamic = std::dynamic_extent;
+
+namespace detail {
+
+/// Stops the compilation, with both values in the message, if two extents are static and differ.
+template <std::size_t Expected, std::size_t Found>
+consteval std::size_t common_extent() {
+  if constexpr (Expected != dynamic && Found != dynamic) {
+    static_assert(Expected == Found, "gatefold: two extents that must be equal differ");
+  }
+  return Expected != dynamic ? Expected : Found;
+}
+
+/// A shape as "(6, 4096)", with "?" for a dynamic extent.
+template <class Shape>
+std::string shape_text(const Shape& shape) {
+  std::string text;
+  for (const std::size_t extent : shape) text += concat(text.empty() ? "" : ", ", extent == dynamic ? "?" : concat(extent));
+  return concat("(", text, ")");
+}
+
+/// Throws `MismatchError` unless `found` has the rank of `expected` and all its static extents.
+template <class Expected, class Found>
+void check_shape(std::string_view what, const Expected& expected, const Found& found) {
+  bool fits = expected.size() == found.size();
+  for (std::size_t axis = 0; fits && axis < expected.size(); ++axis) {
+    fits = expected[axis] == dynamic || expected[axis] == static_cast<std::size_t>(found[axis]);
+  }
+  if (!fits) fail<MismatchError>(what, ": expected the shape ", shape_text(expected), ", found ", shape_text(found));
+}
+
+}  // namespace detail
+}  // namespace gatefold

@@ -1,0 +1,142 @@
+// The default executor.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <cstddef>
+#include <exception>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "error.hpp"
+#include "executor.hpp"
+#include "memory.hpp"
+#include "system.hpp"
+
+namespace gatefold {
+
+/// The calling thread and `threads - 1` others, which spin briefly between steps and then sleep. Sessions on different
+/// threads may share a pool: their steps take turns.
+///
+/// A step waits for its tasks, never for its threads, so a thread that the system has set aside holds nobody up.
+class ThreadPool final : public Executor {
+ public:
+  /// The most threads that a pool takes.
+  static constexpr std::size_t max_threads = 4096;
+
+  /// With `threads` of 0, takes one for each CPU that the affinity mask and the control group allow.
+  explicit ThreadPool(std::size_t threads = 0) {
+    if (threads > max_threads) detail::fail<InputError>(threads, " threads are more than the limit of ", max_threads);
+    if (threads == 0) threads = detail::usable_cpus();
+    try {
+      for (std::size_t worker = 1; worker < threads; ++worker) threads_.emplace_back([this, worker] { serve(worker); });
+    } catch (...) {
+      stop();
+      throw;
+    }
+  }
+
+  ~ThreadPool() override { stop(); }
+
+  [[nodiscard]] std::size_t workers() const override { return threads_.size() + 1; }
+
+  void run(std::size_t tasks, Body body) override {
+    const std::scoped_lock turn(turn_);
+    body_ = &body;
+    tasks_ = tasks;
+    unfinished_ = tasks;
+    unclaimed_ = static_cast<std::ptrdiff_t>(tasks);
+    wake(posted_);
+    work(0);
+    wait(finished_, [this] { return unfinished_ == 0; });
+    if (failed_.exchange(false)) std::rethrow_exception(std::exchange(failure_, nullptr));
+  }
+
+ private:
+  struct Signal {
+    std::condition_variable condition;
+    std::atomic<std::size_t> sleepers = 0;
+  };
+
+  // Longer than the serial work between two steps of a pass and than sampling a token; waking a sleeper costs more.
+  static constexpr std::chrono::microseconds spin_time{500};
+
+  void serve(std::size_t worker) {
+    while (!stopping_) {
+      work(worker);
+      wait(posted_, [this] { return unclaimed_ > 0 || stopping_; });
+    }
+  }
+
+  // A claim keeps its step from ending, so `body_` and `tasks_` are those of the step that the claim came from.
+  void work(std::size_t worker) {
+    for (std::ptrdiff_t claim = 0; unclaimed_ > 0 && (claim = unclaimed_--) > 0;) {
+      try {
+        if (!failed_) (*body_)(tasks_ - static_cast<std::size_t>(claim), worker);
+      } catch (...) {
+        if (!failed_.exchange(true)) failure_ = std::current_exception();
+      }
+      if (--unfinished_ == 0) wake(finished_);
+    }
+  }
+
+  template <class Ready>
+  void wait(Signal& signal, Ready ready) {
+    const auto start = std::chrono::steady_clock::now();
+    do {
+      for (int spin = 0; spin < 128; ++spin) {
+        if (ready()) return;
+        detail::spin_hint();
+      }
+      std::this_thread::yield();  // With more threads than CPUs, the one that we wait for may need this CPU.
+    } while (std::chrono::steady_clock::now() - start < spin_time);
+    std::unique_lock lock(sleep_);
+    ++signal.sleepers;
+    signal.condition.wait(lock, ready);
+    --signal.sleepers;
+  }
+
+  void wake(Signal& signal) {
+    if (signal.sleepers == 0) return;
+    const std::scoped_lock lock(sleep_);
+    signal.condition.notify_all();
+  }
+
+  void stop() {
+    stopping_ = true;
+    wake(posted_);
+    for (std::thread& thread : threads_) thread.join();
+  }
+
+  alignas(detail::cache_line) std::atomic<std::ptrdiff_t> unclaimed_ = 0;
+  std::atomic<bool> stopping_ = false;
+  std::atomic<bool> failed_ = false;
+  const Body* body_ = nullptr;
+  std::size_t tasks_ = 0;
+  std::exception_ptr failure_;
+  alignas(detail::cache_line) std::atomic<std::size_t> unfinished_ = 0;
+  std::mutex turn_;
+  std::mutex sleep_;
+  Signal posted_;
+  Signal finished_;
+  std::vector<std::thread> threads_;
+};
+
+namespace detail {
+
+/// The caller's executor if there is one, and otherwise our own with so many threads.
+inline std::shared_ptr<Executor> choose_executor(Executor* given, std::size_t threads) {
+  if (given != nullptr) {
+    if (given->workers() == 0) fail<InputError>("the executor has no workers");
+    return {std::shared_ptr<void>(), given};
+  }
+  if (threads == 1) return std::make_shared<InlineExecutor>();
+  return std::make_shared<ThreadPool>(threads);
+}
+
+}  // namespace detail
+}  // namespace gatefold

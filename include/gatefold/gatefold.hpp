@@ -1,0 +1,23 @@
+// Tensors, layers, Mixture-of-Experts and sessions. Needs xtensor, xsimd and threads.
+#pragma once
+
+#include "core/error.hpp"
+#include "core/executor.hpp"
+#include "core/format.hpp"
+#include "core/tensor.hpp"
+#include "core/thread_pool.hpp"
+#include "kernels/paths.hpp"
+#include "layers/attention.hpp"
+#include "layers/block.hpp"
+#include "layers/decoder.hpp"
+#include "layers/embedding.hpp"
+#include "layers/feed_forward.hpp"
+#include "layers/kv_cache.hpp"
+#include "layers/linear.hpp"
+#include "layers/operations.hpp"
+#include "layers/parameters.hpp"
+#include "layers/rms_norm.hpp"
+#include "layers/session.hpp"
+#include "layers/stack.hpp"
+#include "moe/moe.hpp"
+#include "moe/trace.hpp"

@@ -1,0 +1,81 @@
+// The memory of one attention layer's keys and values, for one sequence.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+
+#include "../core/error.hpp"
+#include "../core/format.hpp"
+#include "../core/memory.hpp"
+#include "layout.hpp"
+
+namespace gatefold::detail {
+
+inline void check_room(std::size_t context, std::uint64_t used, std::size_t more) {
+  if (more > context - used) {
+    fail<ContextFullError>("the context is full: ", used, " of its ", context, " positions are in use, which leaves no room for ",
+                           more, " more");
+  }
+}
+
+struct CacheShape {
+  std::size_t heads;
+  std::size_t width;
+  std::size_t positions;  ///< the latest ones that it must be able to hold
+  Format format;
+
+  [[nodiscard]] std::size_t element_bytes() const {
+    if (format != Format::f32 && format != Format::f16) {
+      fail<UnsupportedError>("a KV cache is stored as f32 or f16, not as ", name_of(format));
+    }
+    return format == Format::f32 ? sizeof(float) : sizeof(F16);
+  }
+
+  [[nodiscard]] std::size_t key_bytes() const { return cache_block * width * element_bytes(); }
+  [[nodiscard]] std::size_t head_bytes() const {
+    return key_bytes() + cache_block * round_up(width, panel_rows) * element_bytes();
+  }
+
+  [[nodiscard]] std::size_t blocks() const { return divide_up(positions, cache_block); }
+
+  [[nodiscard]] std::size_t bytes() const {
+    constexpr std::size_t limit = std::numeric_limits<std::size_t>::max() >> 16U;
+    if (positions / cache_block > limit / (heads * head_bytes())) {
+      fail<InputError>("a KV cache of ", positions, " positions is larger than any memory");
+    }
+    return blocks() * heads * head_bytes();
+  }
+};
+
+/// Blocks lie in the order of their positions, so a cache touches its memory only as the sequence grows.
+class Cache {
+ public:
+  explicit Cache(const CacheShape& shape)
+      : memory_(shape.bytes()),
+        head_bytes_(shape.head_bytes()),
+        first_{.first_block = memory_.data(),
+               .block_stride = shape.heads * head_bytes_,
+               .blocks = shape.blocks(),
+               .width = shape.width,
+               .values_offset = shape.key_bytes(),
+               .format = shape.format} {}
+
+  [[nodiscard]] HeadCache head(std::size_t index) const {
+    HeadCache cache = first_;
+    cache.first_block += index * head_bytes_;
+    return cache;
+  }
+
+  /// A position overwrites the one that lies this many before it.
+  [[nodiscard]] std::size_t capacity() const { return first_.blocks * cache_block; }
+
+  void commit() const { memory_.commit(); }
+
+ private:
+  Buffer memory_;
+  std::size_t head_bytes_;
+  HeadCache first_;
+};
+
+}  // namespace gatefold::detail

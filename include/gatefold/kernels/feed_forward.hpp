@@ -1,0 +1,101 @@
+// Feed-forward networks on all threads: one, or all the chosen experts of a layer, in two steps.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "multiply.hpp"
+
+namespace gatefold::detail {
+
+/// out = down(f(up x)), or down(f(gate x) · up x) if there is a gate.
+struct Network {
+  PackedMatrix gate;
+  PackedMatrix up;
+  PackedMatrix down;
+  Activation activation;
+};
+
+/// One network and its tokens. Jobs that run together have matrices of the same sizes.
+struct NetworkJob {
+  Network network;
+  const std::uint32_t* picks;  ///< the input row of each token; null for one after the other
+  std::size_t first;           ///< the output row of its first token
+  std::size_t tokens;
+};
+
+/// Hidden values go from the first products to the activation in pieces of this many a token, so they stay in cache.
+inline constexpr std::size_t hidden_piece = 4 * panel_rows;
+
+constexpr std::size_t piece_floats(std::size_t tokens) { return std::min(tokens, Strip::max_tokens) * hidden_piece; }
+
+/// Room for one token's hidden values in either form.
+constexpr std::size_t hidden_floats(std::size_t hidden) { return round_up(hidden, q8_block); }
+
+/// For `tokens` input rows that give `uses` output rows in all.
+inline std::size_t feed_forward_scratch(std::size_t tokens, std::size_t uses, std::size_t jobs, std::size_t width,
+                                        std::size_t hidden, std::size_t workers) {
+  return multiply_scratch(tokens, width, jobs) + arena_bytes<float>(uses * hidden_floats(hidden)) +
+         arena_bytes<float>(workers * 2 * piece_floats(uses));
+}
+
+/// The first half for one strip. It leaves the hidden values in the form that `down` reads.
+inline void expand(const Kernels& kernels, const Network& network, const Operand& operand, Strip strip, float* gates,
+                   float* values, float* hidden) {
+  const bool gated = network.gate.data != nullptr;
+  const std::size_t size = network.up.rows;
+  for (const std::size_t end = strip.first_row + strip.rows; strip.first_row < end; strip.first_row += hidden_piece) {
+    strip.rows = std::min(hidden_piece, end - strip.first_row);
+    const std::size_t stride = round_up(strip.rows, panel_rows);
+    if (gated) multiply_strip(kernels, network.gate, operand, strip, gates, stride, network.up.panel_of(strip.first_row));
+    multiply_strip(kernels, network.up, operand, strip, values, stride,
+                   gated ? network.gate.panel_of(strip.first_row + strip.rows) : nullptr);
+    kernels.activate(network.activation, gated ? gates : nullptr, values, strip.tokens * stride);
+    for (std::size_t token = 0; token < strip.tokens; ++token) {
+      const std::size_t row = strip.first_token + token;
+      if (network.down.format == Format::q8) {
+        auto* blocks = reinterpret_cast<Q8Inputs*>(hidden) + row * divide_up(size, q8_block);
+        kernels.quantize(values + token * stride, strip.rows, blocks + strip.first_row / q8_block);
+      } else {
+        std::copy_n(values + token * stride, strip.rows, hidden + row * size + strip.first_row);
+      }
+    }
+  }
+}
+
+/// The jobs' output rows follow each other.
+inline void feed_forward(Workspace work, const float* in, std::size_t tokens, std::span<const NetworkJob> jobs, float* out) {
+  if (jobs.empty()) return;
+  const std::size_t width = jobs.front().network.up.columns;
+  const std::size_t size = jobs.front().network.up.rows;
+  const std::size_t uses = jobs.back().first + jobs.back().tokens;
+  const bool quantize = std::ranges::any_of(jobs, [](const NetworkJob& job) {
+    return job.network.up.format == Format::q8 || job.network.gate.format == Format::q8;
+  });
+  const Q8Inputs* quantized = quantize ? quantize_rows(work, in, tokens, width) : nullptr;
+  auto* hidden = work.arena.take<float>(uses * hidden_floats(size));
+  auto* pieces = work.arena.take<float>(work.workers * 2 * piece_floats(uses));
+
+  for_strips(
+      work, jobs.size(),
+      [&](std::size_t job) { return ProductSize{size, width, jobs[job].tokens, jobs[job].network.up.format}; },
+      [&](const Strip& strip, std::size_t worker) {
+        const NetworkJob& job = jobs[strip.product];
+        float* piece = pieces + worker * 2 * piece_floats(uses);
+        expand(*work.kernels, job.network, {in, quantized, job.picks}, strip, piece, piece + piece_floats(uses),
+               hidden + job.first * hidden_floats(size));
+      });
+  for_strips(
+      work, jobs.size(),
+      [&](std::size_t job) { return ProductSize{width, size, jobs[job].tokens, jobs[job].network.down.format}; },
+      [&](const Strip& strip, std::size_t) {
+        const NetworkJob& job = jobs[strip.product];
+        const float* rows = hidden + job.first * hidden_floats(size);
+        multiply_strip(*work.kernels, job.network.down, {rows, reinterpret_cast<const Q8Inputs*>(rows)}, strip,
+                       out + (job.first + strip.first_token) * width + strip.first_row, width);
+      });
+}
+
+}  // namespace gatefold::detail

@@ -1,0 +1,88 @@
+// Moves rows of floats into panels and out again.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <type_traits>
+
+#include "../core/format.hpp"
+#include "../core/half.hpp"
+#include "layout.hpp"
+#include "table.hpp"
+
+namespace gatefold::detail {
+
+/// A matrix in the layout of layout.hpp, whose memory belongs to something else.
+struct PackedMatrix {
+  const std::byte* data = nullptr;
+  Format format = Format::f32;
+  std::size_t rows = 0;
+  std::size_t columns = 0;
+  const float* bias = nullptr;  ///< one for each row, or null
+
+  [[nodiscard]] const std::byte* panel_of(std::size_t row) const {
+    return data + row / panel_rows * panel_bytes(format, columns);
+  }
+};
+
+template <class Element>
+constexpr std::size_t panel_index(std::size_t row, std::size_t column) {
+  if constexpr (std::is_same_v<Element, Bf16>) return (column / 2 * panel_rows + row) * 2 + column % 2;
+  return column * panel_rows + row;
+}
+
+template <class Element>
+bool pack_floats(const float* rows, std::size_t count, std::size_t columns, std::byte* panel) {
+  constexpr std::size_t stripe = 16;  // one cache line of each row at a time
+  auto* elements = reinterpret_cast<Element*>(panel);
+  bool fits = true;
+  for (std::size_t start = 0; start < columns; start += stripe) {
+    const std::size_t end = std::min(start + stripe, columns);
+    for (std::size_t row = 0; row < count; ++row) {
+      for (std::size_t column = start; column < end; ++column) {
+        const float value = rows[row * columns + column];
+        if constexpr (std::is_same_v<Element, F16>) fits &= !(std::isfinite(value) && std::abs(value) > F16::largest);
+        if constexpr (std::is_same_v<Element, float>) {
+          elements[panel_index<Element>(row, column)] = value;
+        } else {
+          elements[panel_index<Element>(row, column)] = Element::from(value);
+        }
+      }
+    }
+  }
+  return fits;
+}
+
+/// Writes up to `panel_rows` rows into a zeroed panel. False if the format cannot hold one of the values.
+inline bool pack_panel(const Kernels& kernels, Format format, const float* rows, std::size_t count, std::size_t columns,
+                       std::byte* panel) {
+  if (format == Format::q8) return kernels.pack_q8(rows, count, columns, reinterpret_cast<Q8Weights*>(panel));
+  if (format == Format::bf16) return pack_floats<Bf16>(rows, count, columns, panel);
+  if (format == Format::f16) return pack_floats<F16>(rows, count, columns, panel);
+  return pack_floats<float>(rows, count, columns, panel);
+}
+
+template <class Element>
+void unpack_floats(const std::byte* panel, std::size_t row, std::size_t columns, float* out) {
+  for (std::size_t column = 0; column < columns; ++column) {
+    out[column] = static_cast<float>(reinterpret_cast<const Element*>(panel)[panel_index<Element>(row, column)]);
+  }
+}
+
+inline void unpack_row(const PackedMatrix& matrix, std::size_t row, float* out) {
+  const std::byte* panel = matrix.panel_of(row);
+  row %= panel_rows;
+  if (matrix.format == Format::bf16) return unpack_floats<Bf16>(panel, row, matrix.columns, out);
+  if (matrix.format == Format::f16) return unpack_floats<F16>(panel, row, matrix.columns, out);
+  if (matrix.format == Format::f32) return unpack_floats<float>(panel, row, matrix.columns, out);
+  const auto* block = reinterpret_cast<const Q8Weights*>(panel);
+  for (std::size_t start = 0; start < matrix.columns; start += q8_block, ++block) {
+    const auto scale = static_cast<float>(block->scales[row]);
+    for (std::size_t c = 0; c < std::min(q8_block, matrix.columns - start); ++c) {
+      out[start + c] = scale * static_cast<float>(block->values[c / 4][row][c % 4] - 128);
+    }
+  }
+}
+
+}  // namespace gatefold::detail

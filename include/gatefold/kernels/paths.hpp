@@ -1,0 +1,52 @@
+// The SIMD paths that this program holds and this CPU can run.
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "../core/error.hpp"
+#include "table.hpp"
+
+#ifndef GATEFOLD_COMPILED_KERNELS
+#include "simd/kernels.hpp"
+#endif
+
+namespace gatefold {
+namespace detail {
+
+/// The tables of `gatefold_add_kernels` that this CPU can run, fastest first.
+std::span<const Kernels* const> compiled_kernels();
+
+inline std::span<const Kernels* const> usable_kernels() {
+#ifdef GATEFOLD_COMPILED_KERNELS
+  return compiled_kernels();
+#else
+  static constexpr Kernels native = simd::kernels_for<simd::Native>(simd::native_name);
+  static constexpr const Kernels* tables[] = {&native};
+  return tables;
+#endif
+}
+
+/// The table of that name, or the fastest for an empty one.
+inline const Kernels& find_kernels(std::string_view name = {}) {
+  std::string known;
+  for (const Kernels* table : usable_kernels()) {
+    if (name.empty() || name == table->name) return *table;
+    known += concat(known.empty() ? "" : ", ", table->name);
+  }
+  fail<InputError>("no SIMD path \"", name, "\" in this program on this CPU: it has ", known);
+}
+
+}  // namespace detail
+
+/// The names of the paths that a session can take, fastest first: some of "avx512-vnni", "avx512", "avx-vnni", "avx2",
+/// "sse2" and "generic". The first is the default.
+inline std::vector<std::string_view> simd_paths() {
+  std::vector<std::string_view> names;
+  for (const detail::Kernels* table : detail::usable_kernels()) names.emplace_back(table->name);
+  return names;
+}
+
+}  // namespace gatefold

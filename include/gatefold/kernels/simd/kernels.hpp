@@ -1,0 +1,60 @@
+// Fills the table of kernels for the best architecture that this translation unit's flags allow.
+#pragma once
+
+// g++ 12 warns about the deliberately undefined vectors inside its own AVX-512 intrinsics.
+#if defined(__GNUC__) && !defined(__clang__)
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#endif
+
+#include "../table.hpp"
+#include "attention.hpp"
+#include "product.hpp"
+#include "quantize.hpp"
+#include "rows.hpp"
+
+namespace gatefold::detail::simd {
+
+template <class A>
+constexpr Kernels kernels_for(const char* name) {
+  return {.name = name,
+          .product = {multiply<A, FloatTiles<A, float>>, multiply<A, FloatTiles<A, F16>>,
+                      multiply<A, FloatTiles<A, Bf16>>, multiply<A, Q8Tiles<A>>},
+          .pack_q8 = pack_q8<A>,
+          .quantize = quantize<A>,
+          .activate = activate<A>,
+          .add_scaled = add_scaled<A>,
+          .rms_norm = rms_norm<A>,
+          .softmax = softmax<A>,
+          .cos_sin = cos_sin<A>,
+          .rotate = rotate<A>,
+          .remember = remember<A>,
+          .attend = attend<A>};
+}
+
+#if defined(__AVX512BW__) && defined(__AVX512DQ__) && defined(__AVX512VNNI__)
+using Native = xsimd::avx512vnni<xsimd::avx512bw>;
+constexpr const char* native_name = "avx512-vnni";
+#elif defined(__AVX512BW__) && defined(__AVX512DQ__)
+using Native = xsimd::avx512bw;
+constexpr const char* native_name = "avx512";
+#elif defined(__AVX2__) && defined(__FMA__) && defined(__F16C__) && defined(__AVXVNNI__)
+using Native = xsimd::avxvnni;
+constexpr const char* native_name = "avx-vnni";
+#elif defined(__AVX2__) && defined(__FMA__) && defined(__F16C__)
+using Native = xsimd::fma3<xsimd::avx2>;
+constexpr const char* native_name = "avx2";
+#elif defined(__SSE2__) || defined(_M_X64)
+using Native = xsimd::sse2;
+constexpr const char* native_name = "sse2";
+#else
+using Native = xsimd::default_arch;
+constexpr const char* native_name = "generic";
+#endif
+
+}  // namespace gatefold::detail::simd
+
+#if defined(__GNUC__) && !defined(__clang__)
+#pragma GCC diagnostic pop
+#endif

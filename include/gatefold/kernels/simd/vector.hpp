@@ -1,0 +1,59 @@
+// Functions of one vector that the kernels share, over the primitives of every instruction set.
+#pragma once
+
+#include <cstddef>
+#include <cstring>
+
+#include "avx2.hpp"
+#include "avx512.hpp"
+#include "portable.hpp"
+
+namespace gatefold::detail::simd {
+
+/// Loads a vector, or the `left` values that remain if they are fewer, followed by `fill`.
+template <class A>
+Floats<A> load(const float* at, std::size_t left, float fill = 0) {
+  if (left >= lanes<A>) [[likely]] {
+    return Floats<A>::load_unaligned(at);
+  }
+  float part[lanes<A>];
+  Floats<A>(fill).store_unaligned(part);
+  std::memcpy(part, at, left * sizeof(float));
+  return Floats<A>::load_unaligned(part);
+}
+
+/// Stores a vector, or its first `left` values if they are fewer.
+template <class A>
+void store(Floats<A> values, float* at, std::size_t left) {
+  if (left >= lanes<A>) [[likely]] {
+    values.store_unaligned(at);
+    return;
+  }
+  float part[lanes<A>];
+  values.store_unaligned(part);
+  std::memcpy(at, part, left * sizeof(float));
+}
+
+/// The polynomial with these coefficients, lowest power first.
+template <class A, class... Higher>
+Floats<A> polynomial(Floats<A> x, float constant, Higher... higher) {
+  if constexpr (sizeof...(higher) == 0) {
+    return constant;
+  } else {
+    return multiply_add<A>(polynomial<A>(x, higher...), x, constant);
+  }
+}
+
+/// e^x to 2e-7 for x up to 88, and e^88 beyond. Below -64 it is 0, so that products with it are not subnormal, which
+/// would slow them a hundredfold.
+template <class A>
+inline Floats<A> exp(Floats<A> x) {
+  x = xsimd::select(x > 88.0F, Floats<A>(88.0F), x);
+  const Ints<A> power = xsimd::nearbyint_as_int(x * 1.44269504F);
+  const Floats<A> n = xsimd::to_float(power);
+  const Floats<A> rest = multiply_add<A>(n, 2.12194440e-4F, multiply_add<A>(n, -0.693359375F, x));  // ln 2 in two parts
+  const Floats<A> series = polynomial<A>(rest, 1.0F, 1.0F, 0.5F, 1.0F / 6, 1.0F / 24, 1.0F / 120, 1.0F / 720, 1.0F / 5040);
+  return xsimd::select(x < -64.0F, Floats<A>(0.0F), series * from_bits<A>((power + 127) << 23));
+}
+
+}  // namespace gatefold::detail::simd

@@ -1,0 +1,92 @@
+// The table of function pointers through which layers reach the SIMD kernels.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "../core/format.hpp"
+#include "layout.hpp"
+
+namespace gatefold {
+
+/// The function between the two products of a feed-forward network.
+enum class Activation : std::uint8_t {
+  relu,  ///< max(x, 0)
+  silu,  ///< x / (1 + exp(-x))
+  gelu,  ///< x (1 + erf(x / √2)) / 2
+};
+
+namespace detail {
+
+/// out[t][r] = Σ_c matrix[r][c] · input[t][c], over some panels of a matrix.
+struct Product {
+  const std::byte* panels;
+  std::size_t panel_stride;
+  std::size_t rows;
+  std::size_t columns;
+  const std::byte* inputs;  ///< Q8Inputs for a q8 matrix, floats for the others
+  std::size_t input_stride;
+  const std::uint32_t* picks;  ///< which input each token is; null for one after the other
+  std::size_t tokens;
+  float* out;
+  std::size_t out_stride;
+  const std::byte* next;  ///< what the caller reads afterwards, to be prefetched; null for the bytes that follow
+  bool accumulate;        ///< continue the sums that `out` holds; needs whole panels
+};
+
+/// Causal attention of the query heads that share one key head, for consecutive tokens.
+struct AttentionTile {
+  /// Rows in a tile, as tokens times heads. Enough to reuse each block, few enough for L1 at a head width of 64.
+  static constexpr std::size_t target_rows = 32;
+
+  HeadCache cache;
+  const float* queries;  ///< [token][head][width]
+  float* out;            ///< likewise
+  std::size_t token_stride;
+  std::size_t tokens;
+  std::size_t heads;
+  std::uint64_t position;  ///< of the first token
+  std::size_t window;      ///< the positions that a token sees, its own included; 0 for all
+  float scale;
+  float* scratch;
+
+  static constexpr std::size_t max_lanes = 16;
+
+  static constexpr std::size_t scratch_floats(std::size_t rows, std::size_t width) {
+    return round_up(rows * (2 * round_up(width, panel_rows) + cache_block + max_lanes + 1), max_lanes);
+  }
+};
+
+struct Kernels {
+  /// The name of the SIMD path.
+  const char* name;
+
+  /// By `Format`.
+  void (*product[format_names.size()])(const Product&);
+
+  /// Turns up to 32 rows into a q8 panel. False if a weight is too large for its scale, or not a number.
+  bool (*pack_q8)(const float* rows, std::size_t count, std::size_t columns, Q8Weights* panel);
+
+  void (*quantize)(const float* row, std::size_t size, Q8Inputs* out);
+
+  /// values = f(values), or f(gate) · values if there is a gate. `size` is a multiple of `panel_rows`.
+  void (*activate)(Activation f, const float* gate, float* values, std::size_t size);
+
+  /// out = a + scale · b. A null `a` stands for zeros.
+  void (*add_scaled)(const float* a, const float* b, float scale, float* out, std::size_t size);
+
+  void (*rms_norm)(const float* row, const float* weight, float epsilon, float* out, std::size_t size);
+  void (*softmax)(const float* row, float* out, std::size_t size);
+
+  /// Replaces angles, given in turns between -0.5 and 0.5, by their cosines, and writes their sines.
+  void (*cos_sin)(float* turns, float* sines, std::size_t size);
+
+  /// Turns each of `pairs` pairs of channels by its angle. A pair is (2i, 2i + 1) if adjacent, else (i, i + pairs).
+  void (*rotate)(float* head, const float* cosines, const float* sines, std::size_t pairs, bool adjacent);
+
+  void (*remember)(const HeadCache& cache, std::uint64_t position, const float* key, const float* value);
+  void (*attend)(const AttentionTile& tile);
+};
+
+}  // namespace detail
+}  // namespace gatefold

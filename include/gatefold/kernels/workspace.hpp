@@ -1,0 +1,39 @@
+// What every step of work needs: kernels, threads and scratch.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+
+#include "../core/executor.hpp"
+#include "../core/memory.hpp"
+#include "table.hpp"
+
+namespace gatefold::detail {
+
+/// It is passed by value, so the scratch that a function takes is free again when the function returns.
+struct Workspace {
+  const Kernels* kernels;
+  Executor* executor;
+  std::size_t workers;
+  Arena arena;
+
+  /// Calls `body(task, worker)` for each task. A lone task does not disturb the other threads.
+  template <class Body>
+  void run(std::size_t tasks, const Body& body) const {
+    if (tasks > 1 && workers > 1) return executor->run(tasks, body);
+    for (std::size_t task = 0; task < tasks; ++task) body(task, std::size_t{0});
+  }
+
+  /// Calls `body(row)` for each row, on as many threads as rows of `width` values are worth.
+  template <class Body>
+  void for_rows(std::size_t rows, std::size_t width, const Body& body) const {
+    constexpr std::size_t values_per_task = 16384;  // some microseconds, which is what handing over a task costs
+    const std::size_t tasks = std::min({rows, 4 * workers, divide_up(rows * width, values_per_task)});
+    run(tasks, [&](std::size_t task, std::size_t) {
+      const std::size_t end = (task + 1) * rows / tasks;
+      for (std::size_t row = task * rows / tasks; row < end; ++row) body(row);
+    });
+  }
+};
+
+}  // namespace gatefold::detail

@@ -1,0 +1,102 @@
+// The language model: tokens in, logits out.
+#pragma once
+
+#include <concepts>
+#include <cstddef>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "../core/token.hpp"
+#include "../kernels/multiply.hpp"
+#include "layer.hpp"
+
+namespace gatefold {
+
+/// A head that multiplies by the embedding's own matrix.
+struct TiedHead {
+  static constexpr void visit(auto& visitor) { visitor.kind("TiedHead"); }
+};
+
+/// What a checkpoint says of a model beyond its numbers. `load` fills it in, and `save` writes it back.
+struct ModelInfo {
+  std::string family;             ///< transformers' `model_type`; empty for a model that was not loaded
+  std::vector<Token> end_tokens;  ///< each of them ends an answer
+  std::string config;             ///< the text of config.json
+  std::string generation_config;  ///< the text of generation_config.json, if there is one
+};
+
+/// logits = head(norm(layers(embedding(tokens)))) / logit_divisor. `Head` is `TiedHead` or a layer such as `Linear`.
+template <TokenLayer Embed, Layer Layers, Layer Norm, class Head = TiedHead>
+  requires std::same_as<Head, TiedHead> || Layer<Head>
+class Decoder : public Counted<Decoder<Embed, Layers, Norm, Head>> {
+  static constexpr bool tied = std::same_as<Head, TiedHead>;
+
+  static consteval bool head_fits() {
+    if constexpr (tied) {
+      static_assert(Norm::output_width == Embed::output_width, "gatefold: a tied head takes the embedding's width");
+    } else {
+      static_assert(Head::input_width == Norm::output_width, "gatefold: the head must take the norm's width");
+      static_assert(Head::output_width == Embed::vocabulary, "gatefold: the head must give a logit for each token");
+    }
+    return true;
+  }
+  static_assert(Layers::input_width == Embed::output_width, "gatefold: the layers must take the embedding's width");
+  static_assert(Norm::input_width == Layers::output_width, "gatefold: the norm must take the layers' width");
+  static_assert(head_fits());
+
+ public:
+  using IsDecoder = void;  ///< @private
+  static constexpr std::size_t vocabulary = Embed::vocabulary;
+  static constexpr std::size_t output_width = vocabulary;
+
+  Embed embedding;           ///< tokens to rows
+  Layers layers;             ///< usually a `Repeat` of blocks
+  Norm norm;                 ///< after the last layer
+  Head head;                 ///< rows to logits
+  double logit_divisor = 1;  ///< transformers' `logits_scaling`
+  ModelInfo info;            ///< from the checkpoint
+
+  static constexpr void visit(auto& visitor) {
+    visitor.kind("Decoder");
+    visitor("embedding", &Decoder::embedding);
+    visitor("layers", &Decoder::layers);
+    visitor("norm", &Decoder::norm);
+    visitor("head", &Decoder::head);
+    visitor("logit_divisor", &Decoder::logit_divisor);
+  }
+
+  void plan(Plan& plan) const {
+    plan.take_rows<Embed::output_width>();
+    plan.take_rows<Layers::output_width>();
+    plan.take_rows<Norm::output_width>();
+    plan.take<std::byte>(detail::multiply_scratch(plan.rows(), Norm::output_width));
+  }
+
+  /// `logits` may have fewer rows than there are tokens. It gets those of the last ones, and the head runs for no others.
+  void forward(std::span<const Token> tokens, Output<vocabulary> logits, Pass pass) const {
+    const std::size_t wanted = logits.shape()[0];
+    auto embedded = pass.take_rows<Embed::output_width>(tokens.size());
+    auto hidden = pass.take_rows<Layers::output_width>(tokens.size());
+    embedding.forward(tokens, embedded, pass);
+    layers.forward(embedded, hidden, pass);
+    if (wanted == 0) return;
+
+    const auto last = hidden.slice(tokens.size() - wanted, wanted);
+    auto normed = pass.take_rows<Norm::output_width>(wanted);
+    norm.forward(last, normed, pass);
+    const detail::Workspace& work = pass.state().work;
+    if constexpr (tied) {
+      detail::multiply(work, normed.data(), wanted, {embedding.packed(), logits.data()});
+    } else {
+      head.forward(normed, logits, pass);
+    }
+    if (logit_divisor == 1) return;
+    work.for_rows(wanted, vocabulary, [&](std::size_t index) {
+      float* row = logits.data() + index * vocabulary;
+      work.kernels->add_scaled(nullptr, row, static_cast<float>(1 / logit_divisor), row, vocabulary);
+    });
+  }
+};
+
+}  // namespace gatefold

@@ -1,0 +1,69 @@
+// A KV cache on its own, for callers who make their own queries, keys and values.
+#pragma once
+
+#include <cmath>
+#include <cstddef>
+
+#include "../core/tensor.hpp"
+#include "../kernels/attend.hpp"
+#include "../kernels/paths.hpp"
+#include "attention.hpp"
+
+namespace gatefold {
+
+/// The keys and values of one sequence, and causal attention over them. A session keeps its own for each `Attention`.
+template <Heads H>
+class KVCache {
+  static constexpr detail::HeadShape shape = detail::head_shape<H>();
+  static constexpr std::size_t query_width = H.query * H.width;
+  static constexpr std::size_t kv_width = H.kv * H.width;
+
+ public:
+  Causal mask;                                                 ///< holds the window
+  double scale = 1 / std::sqrt(static_cast<double>(H.width));  ///< multiplies the scores
+
+  /// Room for `context` positions, stored as f32 or f16.
+  explicit KVCache(std::size_t context, Format format = Format::f32)
+      : context_(context), cache_({.heads = H.kv, .width = H.width, .positions = context, .format = format}) {}
+
+  /// Appends the keys and values, and returns softmax(scale · q kᵀ) v for each query, over the positions up to its own.
+  /// A row holds its heads one after the other. Throws `ContextFullError`, and then changes nothing.
+  Tensor<float, dynamic, query_width> attend(Input<query_width> queries, Input<kv_width> keys, Input<kv_width> values) {
+    const std::size_t rows = queries.shape()[0];
+    detail::check_shape("keys", std::array{rows, kv_width}, keys.shape());
+    detail::check_shape("values", std::array{rows, kv_width}, values.shape());
+    detail::check_room(context_, size_, rows);
+    Tensor<float, dynamic, query_width> result(rows);
+    const detail::Buffer scratch(detail::attend_scratch(shape, rows, 1));
+    const detail::CachedRows sequence{&cache_, size_, rows};
+    // Without a rotation nothing is written to the queries or the keys.
+    detail::attend({&detail::find_kernels(), nullptr, 1, detail::Arena(scratch)},
+                   {.shape = shape,
+                    .queries = const_cast<float*>(queries.data()),
+                    .keys = const_cast<float*>(keys.data()),
+                    .values = values.data(),
+                    .out = result.data(),
+                    .sequences = {&sequence, 1},
+                    .rotation = {},
+                    .window = mask.window,
+                    .scale = static_cast<float>(scale)});
+    size_ += rows;
+    return result;
+  }
+
+  /// The positions that it holds.
+  [[nodiscard]] std::size_t size() const { return size_; }
+
+  /// Forgets the last `count` positions. Throws `InputError` if it holds fewer.
+  void rewind(std::size_t count) {
+    if (count > size_) detail::fail<InputError>("cannot rewind by ", count, ": the cache holds ", size_, " positions");
+    size_ -= count;
+  }
+
+ private:
+  std::size_t context_;
+  detail::Cache cache_;
+  std::size_t size_ = 0;
+};
+
+}  // namespace gatefold

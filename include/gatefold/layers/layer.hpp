@@ -1,0 +1,142 @@
+// The protocol of a layer, and its parameter counts.
+#pragma once
+
+#include <array>
+#include <concepts>
+#include <cstddef>
+#include <span>
+#include <string_view>
+#include <tuple>
+#include <vector>
+
+#include "../core/tensor.hpp"
+#include "../core/token.hpp"
+#include "matrix.hpp"
+#include "pass.hpp"
+
+namespace gatefold {
+
+/// Maps rows to as many rows. `in` and `out` never overlap.
+///
+/// A layer with parameters, settings or parts shows them in `static constexpr void visit(auto& visitor)`, each as
+/// `visitor("name", &Type::member)`. A member is one of
+/// - a parameter: a `Tensor<float, …>` of static extents, or a `std::optional` of one;
+/// - a setting: a `double`, `float`, `std::size_t` or `bool`;
+/// - a part: anything that has `visit` itself, or a `std::array` of such.
+template <class L>
+concept Layer = std::default_initializable<L> &&
+                requires(const L& layer, Input<L::input_width> in, Output<L::output_width> out, Pass pass) {
+                  layer.forward(in, out, pass);
+                };
+
+/// Maps tokens below `vocabulary` to rows.
+template <class L>
+concept TokenLayer = std::default_initializable<L> &&
+                     requires(const L& layer, std::span<const Token> in, Output<L::output_width> out, Pass pass) {
+                       { L::vocabulary } -> std::convertible_to<std::size_t>;
+                       layer.forward(in, out, pass);
+                     };
+
+namespace detail {
+
+/// The rows of a layer's input, which its output must have too.
+template <class In, class Out>
+std::size_t row_count(const In& in, const Out& out) {
+  if (in.shape()[0] != out.shape()[0]) {
+    fail<MismatchError>("a layer is given ", in.shape()[0], " rows, and room for ", out.shape()[0]);
+  }
+  return in.shape()[0];
+}
+
+/// `Size` parts on the heap, of which a token uses `Active`.
+template <class T, std::size_t Size, std::size_t Active = Size>
+class Many {
+ public:
+  [[nodiscard]] T& operator[](std::size_t index) { return items_[checked(index)]; }
+  [[nodiscard]] const T& operator[](std::size_t index) const { return items_[checked(index)]; }
+  [[nodiscard]] auto begin() { return items_.begin(); }
+  [[nodiscard]] auto begin() const { return items_.begin(); }
+  [[nodiscard]] auto end() { return items_.end(); }
+  [[nodiscard]] auto end() const { return items_.end(); }
+  [[nodiscard]] static constexpr std::size_t size() { return Size; }
+
+ private:
+  static std::size_t checked(std::size_t index) {
+    if (index >= Size) fail<InputError>("index ", index, " is out of range: there are ", Size);
+    return index;
+  }
+
+  std::vector<T> items_ = std::vector<T>(Size);
+};
+
+/// Adds up parameters from types alone.
+struct Counter {
+  std::size_t all = 0;
+  std::size_t active = 0;
+
+  template <class T>
+  static constexpr Counter of() {
+    Counter counter;
+    counter.add(static_cast<const T*>(nullptr));
+    return counter;
+  }
+
+  template <class Member, class Owner>
+  constexpr void operator()(std::string_view /*name*/, Member Owner::* /*member*/) {
+    add(static_cast<const Member*>(nullptr));
+  }
+
+  constexpr void kind(std::string_view /*name*/) {}
+  constexpr void constant(std::string_view /*name*/, std::size_t /*value*/) {}
+
+ private:
+  constexpr void add(std::size_t stored, std::size_t used) {
+    all += stored;
+    active += used;
+  }
+
+  template <class T>
+  constexpr void add(const T* /*part*/) {
+    if constexpr (requires { T::visit(*this); }) T::visit(*this);
+  }
+
+  template <std::size_t Rows, std::size_t Columns, Precision P>
+  constexpr void add(const Matrix<Rows, Columns, P>* /*matrix*/) {
+    add(Rows * Columns, Rows * Columns);
+  }
+
+  template <std::size_t... Extents>
+  constexpr void add(const Tensor<float, Extents...>* /*tensor*/) {
+    add((Extents * ...), (Extents * ...));
+  }
+
+  template <class T, std::size_t Size, std::size_t Active>
+  constexpr void add(const Many<T, Size, Active>* /*parts*/) {
+    add(Size * of<T>().all, Active * of<T>().active);
+  }
+
+  template <class T, std::size_t Size>
+  constexpr void add(const std::array<T, Size>* /*parts*/) {
+    add(Size * of<T>().all, Size * of<T>().active);
+  }
+
+  template <class... T>
+  constexpr void add(const std::tuple<T...>* /*parts*/) {
+    (add(static_cast<const T*>(nullptr)), ...);
+  }
+};
+
+}  // namespace detail
+
+/// A base class that gives a layer its parameter counts. Optional parameters, such as biases, are not counted: whether
+/// they exist is known only at run time.
+template <class Self>
+struct Counted {
+  /// All parameters.
+  static constexpr std::size_t parameters = detail::Counter::of<Self>().all;
+
+  /// Those that one token can use: all but the experts that it does not go to.
+  static constexpr std::size_t active_parameters = detail::Counter::of<Self>().active;
+};
+
+}  // namespace gatefold

@@ -1,0 +1,38 @@
+// A weight matrix, stored for the kernels.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+#include "../core/error.hpp"
+#include "../core/format.hpp"
+#include "../kernels/packing.hpp"
+
+namespace gatefold::detail {
+
+/// Its memory never changes, so copies share it.
+struct MatrixData {
+  std::size_t rows;
+  std::size_t columns;
+  bool precise;  ///< it keeps its own format when a model is loaded as, or converted to, another
+  Format format = Format::f32;
+  std::shared_ptr<const std::byte> memory;  ///< null until the weights are set
+
+  [[nodiscard]] PackedMatrix packed(const float* bias = nullptr) const {
+    if (!memory) fail<InputError>("a matrix of ", rows, " by ", columns, " is used before its weights are set");
+    return {.data = memory.get(), .format = format, .rows = rows, .columns = columns, .bias = bias};
+  }
+};
+
+/// Rounding a router's weights changes which experts run, and saves next to nothing.
+enum class Precision : std::uint8_t { any, kept };
+
+template <std::size_t Rows, std::size_t Columns, Precision P = Precision::any>
+struct Matrix : MatrixData {
+  static_assert(Rows > 0 && Columns > 0, "gatefold: a layer's widths must be at least 1");
+
+  Matrix() : MatrixData{.rows = Rows, .columns = Columns, .precise = P == Precision::kept, .memory = {}} {}
+};
+
+}  // namespace gatefold::detail

@@ -1,0 +1,32 @@
+// The hook through which a caller reads or edits what happens in a pass.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "../core/tensor.hpp"
+
+namespace gatefold {
+
+/// The experts that each row goes to, and with which weights: a row for each token, and a column for each of its experts.
+struct Routes {
+  View<std::uint32_t, dynamic, dynamic> experts;  ///< indices
+  View<float, dynamic, dynamic> weights;          ///< what each expert's output is multiplied by
+};
+
+/// Is called on the thread that runs the pass, once for each chunk of rows. Layers count from 0 through nested stacks.
+class Observer {
+ public:
+  Observer() = default;
+  Observer(const Observer&) = default;
+  Observer& operator=(const Observer&) = default;
+  virtual ~Observer() = default;
+
+  /// The rows that are about to enter a layer of a stack. The layer sees what is written here.
+  virtual void on_input(std::size_t /*layer*/, View<float, dynamic, dynamic> /*rows*/) {}
+
+  /// What a router has decided. The experts run as it is left.
+  virtual void on_routes(std::size_t /*layer*/, Routes /*routes*/) {}
+};
+
+}  // namespace gatefold

@@ -1,0 +1,138 @@
+// Listing, setting, reading, seeding and converting the parameters of any layer, by name.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+#include <xtensor/containers/xarray.hpp>
+
+#include "../core/format.hpp"
+#include "../core/random.hpp"
+#include "../core/thread_pool.hpp"
+#include "fill.hpp"
+#include "inventory.hpp"
+
+namespace gatefold {
+
+/// One line of `list_parameters`.
+struct ParameterInfo {
+  std::string name;                ///< the path from the layer, such as "layers.0.attention.query.weight"
+  std::vector<std::size_t> shape;  ///< a matrix is (outputs, inputs), as in PyTorch
+  std::optional<Format> format;    ///< empty if it is not set
+};
+
+namespace detail {
+
+inline const Parameter& find_parameter(const Inventory& inventory, std::string_view name) {
+  const Parameter* nearest = nullptr;
+  std::ptrdiff_t longest = -1;
+  for (const Parameter& parameter : inventory.parameters) {
+    if (parameter.name == name) return parameter;
+    const std::ptrdiff_t shared = std::ranges::mismatch(name, parameter.name).in1 - name.begin();
+    if (shared > longest) nearest = &parameter;
+    longest = std::max(longest, shared);
+  }
+  fail<MismatchError>("the layer has no parameter \"", name, "\"",
+                      nearest != nullptr ? concat("; the nearest name is \"", nearest->name, "\"") : "");
+}
+
+/// On all CPUs if there is enough to do.
+inline void fill_now(std::span<const Fill> fills) {
+  std::size_t weights = 0;
+  for (const Fill& fill : fills) weights += fill.target->size();
+  fill_parameters(fills, *choose_executor(nullptr, weights < (1U << 20U) ? 1 : 0));
+}
+
+inline void set_values(const Parameter& target, const float* values, Format format) {
+  const Fill fill{&target, format, [&](std::size_t first, std::size_t count, float* out) {
+                    std::copy_n(values + first * target.columns(), count * target.columns(), out);
+                  }};
+  fill_now({&fill, 1});
+}
+
+inline void seed_all(const Inventory& inventory, std::uint64_t seed, Format format) {
+  std::vector<Fill> fills;
+  for (const Parameter& target : inventory.parameters) {
+    if (target.create && !target.present()) continue;
+    std::uint64_t stream = random_bits(seed, 0);
+    for (const char letter : target.name) stream = random_bits(stream, static_cast<unsigned char>(letter));
+    const bool vector = target.shape.size() == 1;
+    const float middle = vector && !target.name.ends_with("bias") ? 1.0F : 0.0F;
+    const float range = vector ? 0.125F : std::sqrt(3.0F / static_cast<float>(target.columns()));
+    const auto draw = [=, columns = target.columns()](std::size_t first, std::size_t count, float* out) {
+      for (std::size_t at = first * columns; at < (first + count) * columns; ++at) {
+        const auto whole = static_cast<std::int32_t>(random_bits(stream, at) >> 40U) - (1 << 23);
+        *out++ = middle + static_cast<float>(whole) * 0x1p-23F * range;
+      }
+    };
+    fills.push_back({&target, target.keeps_format() ? Format::f32 : format, draw});
+  }
+  fill_now(fills);
+}
+
+inline void convert_all(const Inventory& inventory, Format format) {
+  std::vector<Fill> fills;
+  for (const Parameter& target : inventory.parameters) {
+    if (target.keeps_format() || (target.present() && target.format() == format)) continue;
+    fills.push_back({&target, format,
+                     [&target](std::size_t first, std::size_t count, float* out) { target.read(first, count, out); }});
+  }
+  fill_now(fills);
+}
+
+}  // namespace detail
+
+/// Every parameter of a layer, optional ones included, in the order of the type.
+template <class L>
+std::vector<ParameterInfo> list_parameters(const L& layer) {
+  std::vector<ParameterInfo> list;
+  for (const detail::Parameter& parameter : detail::inventory_of(layer).parameters) {
+    list.push_back({parameter.name, parameter.shape, std::nullopt});
+    if (parameter.present()) list.back().format = parameter.format();
+  }
+  return list;
+}
+
+/// Copies an xtensor expression into the parameter of that name. A matrix of ours is stored in `format`, and anything
+/// else as f32. Throws `MismatchError` for an unknown name or another shape, and then changes nothing.
+template <class L, class E>
+void set_parameter(L& layer, std::string_view name, const xt::xexpression<E>& values, Format format = Format::f32) {
+  static_assert(!std::is_const_v<L>, "gatefold: a constant layer cannot be changed");
+  const detail::Inventory inventory = detail::inventory_of(layer);
+  const detail::Parameter& target = detail::find_parameter(inventory, name);
+  detail::check_shape(name, target.shape, values.derived_cast().shape());
+  const xt::xarray<float, xt::layout_type::row_major> floats = xt::cast<float>(values.derived_cast());
+  detail::set_values(target, floats.data(), format);
+}
+
+/// A copy of the parameter of that name, with the values that its format holds.
+template <class L>
+auto get_parameter(const L& layer, std::string_view name) {
+  const detail::Inventory inventory = detail::inventory_of(layer);
+  const detail::Parameter& source = detail::find_parameter(inventory, name);
+  auto values = xt::xarray<float, xt::layout_type::row_major>::from_shape(source.shape);
+  source.read(0, source.rows(), values.data());
+  return values;
+}
+
+/// Draws every parameter from a seed: matrices uniformly with variance 1 / inputs, biases near 0 and other vectors near 1.
+/// A value depends on the seed, the parameter's name and its place alone. Absent optional parameters stay absent.
+template <class L>
+void seed(L& layer, std::uint64_t seed, Format format = Format::f32) {
+  static_assert(!std::is_const_v<L>, "gatefold: a constant layer cannot be changed");
+  detail::seed_all(detail::inventory_of(layer), seed, format);
+}
+
+/// Stores the layer's matrices in another format, except those of routers.
+template <class L>
+void convert(L& layer, Format format) {
+  static_assert(!std::is_const_v<L>, "gatefold: a constant layer cannot be changed");
+  detail::convert_all(detail::inventory_of(layer), format);
+}
+
+}  // namespace gatefold

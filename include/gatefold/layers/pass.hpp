@@ -1,0 +1,141 @@
+// What a layer is given besides its rows, and how it says beforehand what it will need.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "../core/memory.hpp"
+#include "../core/tensor.hpp"
+#include "../kernels/cache.hpp"
+#include "../kernels/workspace.hpp"
+#include "observer.hpp"
+
+namespace gatefold {
+
+/// One expert of one layer.
+struct ExpertId {
+  std::size_t layer;   ///< the index in the stack; 0 for a layer on its own
+  std::size_t expert;  ///< the index in that layer
+
+  /// By layer, then by expert.
+  auto operator<=>(const ExpertId&) const = default;
+};
+
+namespace detail {
+
+/// The cache that one attention layer asks of each sequence.
+struct CacheNeed {
+  const void* layer;
+  std::size_t heads;
+  std::size_t width;
+  std::size_t window;
+};
+
+struct RouterNeed {
+  std::size_t layer;
+  std::size_t experts;
+  std::size_t top_k;
+};
+
+struct PlanState {
+  std::size_t rows = 0;
+  std::size_t workers = 1;
+  std::optional<std::size_t> top_k;
+  std::size_t layer = 0;
+  std::size_t scratch = 0;  ///< in use, by the layers that enclose the one being planned and by that one
+  std::size_t peak_scratch = 0;
+  std::vector<CacheNeed> caches;
+  std::vector<RouterNeed> routers;
+};
+
+/// What a model remembers of one sequence.
+struct Sequence {
+  std::vector<Cache> caches;  ///< in the order of `PassState::caches`
+  std::uint64_t position = 0;
+};
+
+/// Consecutive rows of a pass, which continue one sequence.
+struct Segment {
+  const Sequence* sequence;
+  std::size_t rows;
+};
+
+struct PassState {
+  Workspace work;
+  std::span<const Segment> segments;
+  std::span<const CacheNeed> caches;  ///< ordered by the layers' addresses
+  std::span<const ExpertId> masked;   ///< ordered
+  std::optional<std::size_t> top_k;
+  Observer* observer = nullptr;
+  std::size_t layer = 0;
+  bool inside_layer = false;  ///< a stack within a layer has no indices of its own
+};
+
+}  // namespace detail
+
+/// Collects what a model needs before its first pass. A layer that takes scratch has `void plan(Plan&) const`, and
+/// declares there what its own `forward` takes. The parts that it shows to the visitor speak for themselves.
+class Plan {
+ public:
+  /// @private
+  explicit Plan(detail::PlanState& state) : state_(&state) {}
+
+  /// The most rows that one pass will have.
+  [[nodiscard]] std::size_t rows() const { return state_->rows; }
+
+  /// Declares one `Pass::take<T>(count)`.
+  template <class T>
+  void take(std::size_t count) {
+    state_->scratch += detail::arena_bytes<T>(count);
+  }
+
+  /// Declares one `Pass::take_rows<Width>`, of as many rows as the pass has.
+  template <std::size_t Width>
+  void take_rows() {
+    take<float>(rows() * Width);
+  }
+
+  /// @private
+  [[nodiscard]] detail::PlanState& state() const { return *state_; }
+
+ private:
+  detail::PlanState* state_;
+};
+
+/// The threads, scratch and caches of one run through a model. A layer takes it by value and hands it on to its parts.
+/// The scratch that a layer takes is free again when its `forward` returns.
+class Pass {
+ public:
+  /// @private
+  explicit Pass(const detail::PassState& state) : state_(state) {}
+
+  /// Scratch of unspecified contents. Throws `InputError` if the layer's `plan` did not declare it.
+  template <class T>
+  std::span<T> take(std::size_t count) {
+    return {state_.work.arena.take<T>(count), count};
+  }
+
+  /// Scratch, as rows.
+  template <std::size_t Width>
+  Output<Width> take_rows(std::size_t rows) {
+    return Output<Width>(take<float>(rows * Width).data(), rows);
+  }
+
+  /// The index of the running layer in its stack.
+  [[nodiscard]] std::size_t layer() const { return state_.layer; }
+
+  /// The session's threads.
+  [[nodiscard]] Executor& executor() const { return *state_.work.executor; }
+
+  /// @private
+  [[nodiscard]] detail::PassState& state() { return state_; }
+
+ private:
+  detail::PassState state_;
+};
+
+}  // namespace gatefold

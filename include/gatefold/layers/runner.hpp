@@ -1,0 +1,147 @@
+// The work of a session, written once for all model types.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "../core/thread_pool.hpp"
+#include "../kernels/paths.hpp"
+#include "embedding.hpp"
+#include "program.hpp"
+#include "session_plan.hpp"
+
+namespace gatefold::detail {
+
+class Runner {
+ public:
+  Runner(const Program& program, const SessionOptions& options)
+      : program_(program),
+        kernels_(&find_kernels(options.simd)),
+        executor_(choose_executor(options.executor, options.threads)),
+        observer_(options.observer),
+        plan_(program, options, executor_->workers()) {
+    for (const Parameter& parameter : plan_.inventory.parameters) {
+      if (!parameter.present() && !parameter.create && !parameter.banked) {
+        fail<InputError>("the parameter ", parameter.name, " is not set: load, seed or set it before running the model");
+      }
+    }
+    plan_.inventory = {};
+    scratch_ = Buffer(plan_.scratch);
+    sequence_ = new_sequence();
+    if (plan_.context == endless) {  // Its memory is small and fixed, and its caller may have a deadline.
+      for (const Cache& cache : sequence_.caches) cache.commit();
+      if (!sequence_.caches.empty()) scratch_.commit();
+    }
+    if (program.vocabulary != 0) tokens_.reserve(plan_.context == endless ? 2 * kept_tokens() : plan_.context);
+  }
+
+  [[nodiscard]] const Program& program() const { return program_; }
+  [[nodiscard]] const Kernels& kernels() const { return *kernels_; }
+  [[nodiscard]] const SessionPlan& plan() const { return plan_; }
+  [[nodiscard]] std::uint64_t position() const { return sequence_.position; }
+  [[nodiscard]] std::span<const Token> tokens() const { return tokens_; }
+
+  [[nodiscard]] Sequence new_sequence() const {
+    Sequence sequence;
+    for (const CacheShape& shape : plan_.caches) sequence.caches.emplace_back(shape);
+    return sequence;
+  }
+
+  /// A pass over rows of any sequences that `new_sequence` made. The caller moves their positions on afterwards.
+  [[nodiscard]] Pass pass_over(std::span<const Segment> segments) const {
+    return Pass({.work = {kernels_, executor_.get(), plan_.needs.workers, Arena(scratch_)},
+                 .segments = segments,
+                 .caches = plan_.needs.caches,
+                 .masked = plan_.masked,
+                 .top_k = plan_.needs.top_k,
+                 .observer = observer_});
+  }
+
+  /// Throws unless `rows` more tokens or rows can be fed.
+  void check_input(const void* in, std::size_t rows) const {
+    if (rows == 0) fail<InputError>(program_.vocabulary != 0 ? "the prompt is empty" : "the input has no rows");
+    if (program_.vocabulary != 0) check_tokens({static_cast<const Token*>(in), rows}, program_.vocabulary);
+    if (plan_.context != endless) check_room(plan_.context, position(), rows);
+  }
+
+  /// Feeds `rows` tokens or rows, and writes the results of the last `wanted`.
+  void forward(const void* in, std::size_t rows, float* out, std::size_t wanted, const ForwardOptions& options) {
+    check_input(in, rows);
+    if (wanted > rows) fail<MismatchError>("the output has ", wanted, " rows, but the input only ", rows);
+    const auto* bytes = static_cast<const std::byte*>(in);
+    check_apart(bytes, rows, out, wanted);
+    for (std::size_t done = 0; done < rows;) {
+      throw_if_stopped(options.stop, "the forward pass");
+      const std::size_t count = std::min(plan_.needs.rows, rows - done);
+      const std::size_t results = std::min(count, wanted - std::min(wanted, rows - done - count));
+      run_chunk(bytes + done * program_.input_bytes, count, out, results);
+      out += results * program_.output_width;
+      done += count;
+      if (options.progress) options.progress(done, rows);
+    }
+  }
+
+  void rewind(std::uint64_t count) {
+    if (count > position()) fail<InputError>("cannot rewind by ", count, ": the session holds ", position(), " positions");
+    const std::uint64_t target = position() - count;
+    for (std::size_t index = 0; target > 0 && index < sequence_.caches.size(); ++index) {
+      const std::uint64_t oldest = written_ - std::min<std::uint64_t>(written_, sequence_.caches[index].capacity());
+      const std::size_t window = plan_.needs.caches[index].window;
+      if (oldest > 0 && target + 1 < oldest + window) {
+        fail<InputError>("cannot rewind by ", count, ": this endless session can go back by ",
+                         position() + 1 - oldest - window, " positions, or to its start");
+      }
+    }
+    tokens_.resize(tokens_.size() - static_cast<std::size_t>(std::min<std::uint64_t>(count, tokens_.size())));
+    sequence_.position = target;
+    if (target == 0) written_ = 0;
+  }
+
+ private:
+  [[nodiscard]] std::size_t kept_tokens() const { return std::max(SessionPlan::default_context, plan_.needs.rows); }
+
+  void check_apart(const std::byte* in, std::size_t rows, const float* out, std::size_t wanted) const {
+    const std::less<const void*> before;
+    if (wanted > 0 && before(in, out + wanted * program_.output_width) && before(out, in + rows * program_.input_bytes)) {
+      fail<InputError>("the input and the output of a session overlap");
+    }
+  }
+
+  void run_chunk(const std::byte* in, std::size_t rows, float* out, std::size_t wanted) {
+    const Segment segment{&sequence_, rows};
+    Pass pass = pass_over({&segment, 1});
+    written_ = std::max(written_, position() + rows);
+    if (program_.gives_last_rows || wanted == rows) {
+      program_.forward(program_.model, in, rows, out, wanted, pass);
+    } else {
+      const std::span<float> all = pass.take<float>(rows * program_.output_width);
+      program_.forward(program_.model, in, rows, all.data(), rows, pass);
+      std::ranges::copy(all.last(wanted * program_.output_width), out);
+    }
+    sequence_.position += rows;
+    if (program_.vocabulary != 0) remember({reinterpret_cast<const Token*>(in), rows});
+  }
+
+  void remember(std::span<const Token> tokens) {
+    if (tokens_.size() + tokens.size() > tokens_.capacity()) {
+      tokens_.erase(tokens_.begin(), tokens_.end() - static_cast<std::ptrdiff_t>(kept_tokens()));
+    }
+    for (const Token token : tokens) tokens_.push_back(token);
+  }
+
+  Program program_;
+  const Kernels* kernels_;
+  std::shared_ptr<Executor> executor_;
+  Observer* observer_;
+  SessionPlan plan_;
+  Buffer scratch_;
+  Sequence sequence_;
+  std::uint64_t written_ = 0;  // the end of all that was ever put into the caches, which a rewind does not undo
+  std::vector<Token> tokens_;
+};
+
+}  // namespace gatefold::detail

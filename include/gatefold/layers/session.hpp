@@ -1,0 +1,143 @@
+// A session runs one sequence through a model, and holds all that changes meanwhile.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <span>
+#include <string_view>
+#include <type_traits>
+
+#include "../core/tensor.hpp"
+#include "../core/token.hpp"
+#include "program.hpp"
+#include "runner.hpp"
+#include "session_options.hpp"
+
+namespace gatefold {
+
+/// What a session can run.
+template <class M>
+concept Runnable = Layer<M> || TokenLayer<M> || detail::Erased<M>;
+
+namespace detail {
+
+/// A view of anything that has a session's input, for the length of a call.
+template <class T, std::size_t... Extents>
+struct Feed {
+  View<const T, dynamic, Extents...> view;
+
+  template <class Source>
+    requires std::convertible_to<const Source&, View<const T, dynamic, Extents...>>
+  Feed(const Source& source) : view(source) {}
+
+  Feed(std::initializer_list<T> values) : view(values) {}
+};
+
+template <class Model>
+struct FeedOf {
+  using type = Feed<Token>;
+};
+
+template <Layer Model>
+struct FeedOf<Model> {
+  using type = Feed<float, Model::input_width>;
+};
+
+}  // namespace detail
+
+/// Owns the KV cache, the scratch and the threads for one sequence. All are set up by the constructor, so our layers
+/// allocate nothing in a pass. One thread at a time may use a session; any number of sessions may share a model.
+///
+/// Input that is refused changes nothing. If a call is cancelled, or a layer or callback throws, the session keeps the
+/// chunks that were complete, and `position` tells how many rows that is.
+template <Runnable Model>
+class Session {
+ public:
+  /// Tokens or rows: a `Tensor`, a `View`, an xtensor container, a range such as a `std::vector`, or a list in braces.
+  using Feed = typename detail::FeedOf<Model>::type;
+
+  /// What `forward` returns.
+  using Rows = Tensor<float, dynamic, Model::output_width>;
+
+  /// The model must outlive the session, and neither move nor change meanwhile. Throws `InputError` if a parameter is
+  /// not set or the options do not fit the model.
+  explicit Session(const Model& model, const SessionOptions& options = {})
+      : model_(&model), runner_(detail::program_of(model), options) {}
+
+  explicit Session(const Model&& model, const SessionOptions& options = {}) = delete;
+
+  /// Continues the sequence. A language model returns one row, the logits after the last token; any other layer returns
+  /// a row for each of the input's. Throws `InputError` for empty input or a token out of range, and `ContextFullError`.
+  Rows forward(const Feed& input, const ForwardOptions& options = {}) {
+    return results(input, runner_.program().gives_last_rows ? 1 : input.view.shape()[0], options);
+  }
+
+  /// Like `forward`, and always returns a row for each of the input's.
+  Rows forward_all(const Feed& input, const ForwardOptions& options = {}) {
+    return results(input, input.view.shape()[0], options);
+  }
+
+  /// Like `forward`, and allocates nothing. `out` gets the last results, as many as it has rows: from none to all.
+  void forward_into(const Feed& input, Output<Model::output_width> out, const ForwardOptions& options = {}) {
+    detail::check_shape("output", std::array{dynamic, runner_.program().output_width}, out.shape());
+    runner_.forward(input.view.data(), input.view.shape()[0], out.data(), out.shape()[0], options);
+  }
+
+  /// Forgets the last `count` positions. An endless session can go back at least as far as its last chunk. Throws
+  /// `InputError` if it cannot, and then changes nothing.
+  void rewind(std::uint64_t count) { runner_.rewind(count); }
+
+  /// Forgets everything.
+  void reset() { runner_.rewind(position()); }
+
+  /// The tokens or rows fed so far.
+  [[nodiscard]] std::uint64_t position() const { return runner_.position(); }
+
+  /// The most positions that it holds, or `endless`.
+  [[nodiscard]] std::size_t context() const { return runner_.plan().context; }
+
+  /// The tokens fed so far, until the next change. An endless session keeps only the latest: 4096 or more as it grows.
+  [[nodiscard]] std::span<const Token> tokens() const { return runner_.tokens(); }
+
+  /// The model that it runs.
+  [[nodiscard]] const Model& model() const { return *model_; }
+
+  /// The name of the SIMD path that it runs on.
+  [[nodiscard]] std::string_view simd() const { return runner_.kernels().name; }
+
+  /// The threads that it runs on.
+  [[nodiscard]] std::size_t threads() const { return runner_.plan().needs.workers; }
+
+ private:
+  Rows results(const Feed& input, std::size_t wanted, const ForwardOptions& options) {
+    runner_.check_input(input.view.data(), input.view.shape()[0]);
+    Rows rows(std::array{wanted, runner_.program().output_width});
+    forward_into(input, rows, options);
+    return rows;
+  }
+
+  const Model* model_;
+  detail::Runner runner_;
+};
+
+/// Runs a layer once, on the calling thread, as the start of a new sequence. Returns a row for each of the input's.
+template <Runnable Model>
+typename Session<Model>::Rows run(const Model& model, const typename Session<Model>::Feed& input,
+                                  Observer* observer = nullptr) {
+  const std::size_t rows = std::max<std::size_t>(input.view.shape()[0], 1);
+  return Session(model, {.context = rows, .threads = 1, .observer = observer}).forward_all(input);
+}
+
+/// The memory of a model's present weights, and of a session with those options.
+template <Runnable Model>
+Memory memory_needed(const Model& model, const SessionOptions& options = {}) {
+  const detail::SessionPlan plan = detail::plan_session(detail::program_of(model), options);
+  Memory memory = plan.memory();
+  for (const detail::Parameter& parameter : plan.inventory.parameters) {
+    if (parameter.present()) memory.weights += parameter.bytes(parameter.format());
+  }
+  return memory;
+}
+
+}  // namespace gatefold

@@ -1,0 +1,95 @@
+// The bookkeeping of a MoE layer, which is the same for all routers and experts: group by expert, then combine.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <span>
+
+#include "../layers/pass.hpp"
+#include "bank.hpp"
+#include "router.hpp"
+
+namespace gatefold::detail {
+
+/// A use is one token's visit to one expert.
+inline void plan_dispatch(Plan& plan, std::size_t uses, std::size_t experts, std::size_t width) {
+  plan.take<std::uint32_t>(uses);
+  plan.take<float>(uses);
+  plan.take<std::uint32_t>(experts);
+  plan.take<std::uint32_t>(uses);
+  plan.take<std::uint32_t>(uses);
+  plan.take<ExpertGroup>(experts);
+  plan.take<float>(uses * width);
+}
+
+/// Routes for the router to fill. One that it leaves alone is refused later.
+inline Routing blank_routing(Pass& pass, std::size_t rows, std::size_t own_top_k) {
+  const PassState& state = pass.state();
+  const std::size_t k = state.top_k.value_or(own_top_k);
+  const std::span<std::uint32_t> experts = pass.take<std::uint32_t>(rows * k);
+  const std::span<float> weights = pass.take<float>(rows * k);
+  std::ranges::fill(experts, std::numeric_limits<std::uint32_t>::max());
+  std::ranges::fill(weights, 0.0F);
+  return {{.experts = {experts.data(), {rows, k}}, .weights = {weights.data(), {rows, k}}},
+          std::ranges::equal_range(state.masked, state.layer, {}, &ExpertId::layer)};
+}
+
+/// Routes come from the user's code too, so none is trusted.
+inline void check_routes(const Routing& routing, std::size_t experts, std::size_t layer) {
+  const auto [rows, k] = routing.experts.shape();
+  for (std::size_t row = 0; row < rows; ++row) {
+    const std::uint32_t* first = routing.experts.data() + row * k;
+    for (const std::uint32_t* expert = first; expert < first + k; ++expert) {
+      const auto refuse = [&](const auto&... why) {
+        fail<InputError>("layer ", layer, " routes row ", row, " to expert ", *expert, why...);
+      };
+      if (*expert >= experts) refuse(", but has only ", experts, "; a router must fill all ", k, " columns");
+      if (routing.is_masked(*expert)) refuse(", which is masked");
+      if (std::find(first, expert, *expert) != expert) refuse(" twice");
+    }
+  }
+}
+
+/// out = Σ weight · expert(in), summed in the order of the routes' columns.
+inline void mix_experts(const Routing& routing, const ExpertBank& bank, std::size_t experts,
+                        View<const float, dynamic, dynamic> in, View<float, dynamic, dynamic> out, Pass pass) {
+  const PassState& state = pass.state();
+  if (state.observer != nullptr) state.observer->on_routes(state.layer, routing);
+  check_routes(routing, experts, state.layer);
+
+  const std::size_t k = routing.experts.shape()[1];
+  const std::size_t width = out.shape()[1];
+  const std::span chosen(routing.experts.data(), routing.experts.size());
+  const std::span<std::uint32_t> next = pass.take<std::uint32_t>(experts);
+  const std::span<std::uint32_t> rows = pass.take<std::uint32_t>(chosen.size());
+  const std::span<std::uint32_t> places = pass.take<std::uint32_t>(chosen.size());
+  const std::span<ExpertGroup> groups = pass.take<ExpertGroup>(experts);
+  float* results = pass.take<float>(chosen.size() * width).data();
+
+  std::ranges::fill(next, 0U);
+  for (const std::uint32_t expert : chosen) ++next[expert];
+  std::size_t used = 0;
+  for (std::uint32_t expert = 0, first = 0; expert < experts; ++expert) {
+    const std::uint32_t count = std::exchange(next[expert], first);
+    if (count > 0) groups[used++] = {.expert = expert, .rows = rows.subspan(first, count), .first = first};
+    first += count;
+  }
+  for (std::size_t use = 0; use < chosen.size(); ++use) {
+    places[use] = next[chosen[use]]++;
+    rows[places[use]] = static_cast<std::uint32_t>(use / k);
+  }
+
+  bank.run(in, groups.first(used), {results, {chosen.size(), width}}, pass);
+
+  state.work.for_rows(out.shape()[0], k * width, [&](std::size_t row) {
+    float* sum = out.data() + row * width;
+    for (std::size_t use = row * k; use < (row + 1) * k; ++use) {
+      state.work.kernels->add_scaled(use == row * k ? nullptr : sum, results + places[use] * width,
+                                     routing.weights.data()[use], sum, width);
+    }
+  });
+}
+
+}  // namespace gatefold::detail

@@ -1,0 +1,89 @@
+// The Mixture-of-Experts layer, and the alias that swaps its router.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <memory>
+#include <span>
+
+#include "../layers/layer.hpp"
+#include "../layers/stack.hpp"
+#include "bank.hpp"
+#include "dispatch.hpp"
+#include "router.hpp"
+
+namespace gatefold {
+
+/// y = Σ weight · expert(x), over the experts that the router chooses for each row. An expert that no row chose is
+/// neither run nor read. A `RoutingTrace` records the choices.
+template <Router R, Layer Expert>
+class MoE : public Counted<MoE<R, Expert>> {
+  static_assert(R::input_width == Expert::input_width, "gatefold: the router and the experts must take the same width");
+  static_assert(R::top_k > 0, "gatefold: a router must choose at least one expert");
+  static_assert(R::top_k <= R::experts, "gatefold: a router cannot choose more experts than there are");
+
+ public:
+  static constexpr std::size_t input_width = Expert::input_width;
+  static constexpr std::size_t output_width = Expert::output_width;
+
+  R router;                                            ///< chooses the experts
+  detail::Many<Expert, R::experts, R::top_k> experts;  ///< a range with `operator[]`
+  std::shared_ptr<const ExpertBank> bank;              ///< if set, it runs in place of `experts`
+
+  static constexpr void visit(auto& visitor) {
+    visitor.kind("MoE");
+    visitor.constant("expert_count", R::experts);
+    visitor("router", &MoE::router);
+    visitor("experts", &MoE::experts);
+  }
+
+  void plan(Plan& plan) const {
+    detail::PlanState& state = plan.state();
+    const std::size_t k = state.top_k.value_or(R::top_k);
+    state.routers.push_back({.layer = state.layer, .experts = R::experts, .top_k = k});
+    detail::plan_dispatch(plan, plan.rows() * k, R::experts, output_width);
+    resident().plan(plan, plan.rows() * k);
+  }
+
+  void forward(Input<input_width> in, Output<output_width> out, Pass pass) const {
+    Routing routing = detail::blank_routing(pass, detail::row_count(in, out), R::top_k);
+    router.route(in, routing, pass);
+    const detail::ResidentBank<Expert> own = resident();
+    detail::mix_experts(routing, bank ? *bank : own, R::experts, in, out, pass);
+  }
+
+ private:
+  [[nodiscard]] detail::ResidentBank<Expert> resident() const {
+    return detail::ResidentBank<Expert>({experts.begin(), experts.end()});
+  }
+};
+
+namespace detail {
+
+template <class T, class NewRouter>
+struct SwapRouter {
+  using type = T;
+};
+
+template <template <class...> class Whole, class... Parts, class NewRouter>
+struct SwapRouter<Whole<Parts...>, NewRouter> {
+  using type = Whole<typename SwapRouter<Parts, NewRouter>::type...>;
+};
+
+template <std::size_t Count, class L, class NewRouter>
+struct SwapRouter<Repeat<Count, L>, NewRouter> {
+  using type = Repeat<Count, typename SwapRouter<L, NewRouter>::type>;
+};
+
+template <class R, class Expert, class NewRouter>
+struct SwapRouter<MoE<R, Expert>, NewRouter> {
+  using type = MoE<NewRouter, Expert>;
+};
+
+}  // namespace detail
+
+/// The type `Model` with `NewRouter` in every MoE layer.
+template <class Model, Router NewRouter>
+using WithRouter = typename detail::SwapRouter<Model, NewRouter>::type;
+
+}  // namespace gatefold

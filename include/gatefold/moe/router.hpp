@@ -1,0 +1,105 @@
+// What a router is, and the top-k router.
+#pragma once
+
+#include <algorithm>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <span>
+
+#include "../kernels/top_k.hpp"
+#include "../layers/layer.hpp"
+#include "../layers/linear.hpp"
+#include "../layers/observer.hpp"
+
+namespace gatefold {
+
+/// The routes that a router fills in. They have as many columns as the session asks for, which need not be the
+/// router's own `top_k`, and must name no masked expert. `choose` sees to both.
+class Routing : public Routes {
+ public:
+  /// @private
+  Routing(const Routes& routes, std::span<const ExpertId> masked) : Routes(routes), masked_(masked) {}
+
+  /// Whether the session forbids that expert.
+  [[nodiscard]] bool is_masked(std::size_t expert) const {
+    return !masked_.empty() && std::ranges::binary_search(masked_, expert, {}, &ExpertId::expert);
+  }
+
+  /// Gives each row the experts with the highest scores, best first, and those scores as weights. Of equal scores the
+  /// lower index wins, and a NaN loses to every number. `scores` has a column for each expert.
+  void choose(View<const float, dynamic, dynamic> scores) {
+    const auto [rows, count] = scores.shape();
+    const std::size_t k = experts.shape()[1];
+    if (rows != experts.shape()[0] || count < k + masked_.size()) {
+      detail::fail<MismatchError>("scores of the shape ", detail::shape_text(scores.shape()), " cannot fill routes of ",
+                                  detail::shape_text(experts.shape()));
+    }
+    for (std::size_t row = 0; row < rows; ++row) {
+      const std::span own(scores.data() + row * count, count);
+      const std::span best(experts.data() + row * k, k);
+      detail::select_top(own, best, [this](std::size_t expert) { return !is_masked(expert); });
+      std::ranges::transform(best, weights.data() + row * k, [&](std::uint32_t expert) { return own[expert]; });
+    }
+  }
+
+ private:
+  std::span<const ExpertId> masked_;
+};
+
+/// Chooses `top_k` of `experts` for each row. It shows its parameters and takes scratch as a `Layer` does.
+template <class R>
+concept Router = std::default_initializable<R> &&
+                 requires(const R& router, Input<R::input_width> in, Routing& routing, Pass pass) {
+                   { R::experts } -> std::convertible_to<std::size_t>;
+                   { R::top_k } -> std::convertible_to<std::size_t>;
+                   router.route(in, routing, pass);
+                 };
+
+/// p = softmax(W x + b), of which the `K` largest are kept. Parameters: `weight` (Experts, Width), and optionally `bias`.
+/// A masked expert counts as absent: it has no share in the softmax.
+template <std::size_t Width, std::size_t Experts, std::size_t K>
+class TopKRouter : public Counted<TopKRouter<Width, Experts, K>> {
+  static_assert(K <= Experts, "gatefold: a router cannot choose more experts than there are");
+
+ public:
+  static constexpr std::size_t input_width = Width;
+  static constexpr std::size_t experts = Experts;  ///< to choose from
+  static constexpr std::size_t top_k = K;          ///< chosen, unless the session says otherwise
+
+  Linear<Width, Experts, detail::Precision::kept> gate;  ///< gives the logits
+  bool renormalize = true;                               ///< divide the kept weights by their sum
+
+  static constexpr void visit(auto& visitor) {
+    visitor("", &TopKRouter::gate);
+    visitor.kind("TopKRouter");
+    visitor.constant("top_k", K);
+    visitor("renormalize", &TopKRouter::renormalize);
+  }
+
+  void plan(Plan& plan) const { plan.take_rows<Experts>(); }
+
+  void route(Input<Width> in, Routing& routing, Pass pass) const {
+    const auto [rows, k] = routing.experts.shape();
+    Output<Experts> logits = pass.take_rows<Experts>(rows);
+    gate.forward(in, logits, pass);
+    routing.choose(logits);
+    const auto softmax = pass.state().work.kernels->softmax;
+    for (std::size_t row = 0; row < rows; ++row) {
+      float* weights = routing.weights.data() + row * k;
+      if (renormalize) {
+        softmax(weights, weights, k);
+        continue;
+      }
+      float* all = logits.data() + row * Experts;
+      for (std::size_t expert = 0; expert < Experts; ++expert) {
+        if (routing.is_masked(expert)) all[expert] = -std::numeric_limits<float>::infinity();
+      }
+      softmax(all, all, Experts);
+      for (std::size_t slot = 0; slot < k; ++slot) weights[slot] = all[routing.experts(row, slot)];
+    }
+  }
+};
+
+}  // namespace gatefold
