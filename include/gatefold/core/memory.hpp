@@ -70,7 +70,7 @@ class Arena {
     const std::size_t bytes = arena_bytes<T>(count);
     if (bytes > free_.size()) {
       fail<InputError>("a layer takes ", bytes, " bytes of scratch where ", free_.size(),
-                       " are left: its scratch() declares too little");
+                       " are left: its plan() declares too little");
     }
     return reinterpret_cast<T*>(std::exchange(free_, free_.subspan(bytes)).data());
   }

@@ -25,11 +25,19 @@ consteval std::size_t common_extent() {
   return Expected != dynamic ? Expected : Found;
 }
 
+/// Stops the compilation, with both values in the message, unless `Total` things can be shared out among `Heads`.
+template <std::size_t Heads, std::size_t Total>
+consteval void check_divides() {
+  // A compiler prints the two sides of the comparison that fails, so those are the sizes, not the remainder.
+  static_assert((Total % Heads == 0 ? Total : Heads) == Total, "gatefold: the heads must divide the channels or query heads");
+}
+
 /// A shape as "(6, 4096)", with "?" for a dynamic extent.
 template <class Shape>
 std::string shape_text(const Shape& shape) {
   std::string text;
-  for (const std::size_t extent : shape) text += concat(text.empty() ? "" : ", ", extent == dynamic ? "?" : concat(extent));
+  for (const std::size_t extent : shape)
+    text += concat(text.empty() ? "" : ", ", extent == dynamic ? "?" : concat(extent));
   return concat("(", text, ")");
 }
 

@@ -188,14 +188,30 @@ class Shaped : public xt::xcontainer<Shaped<Owns, T, Extents...>>,
   Shaped(Range&& values) : Shaped(std::ranges::data(values), shape_for(std::ranges::size(values))) {}
 
   Shaped(const Shaped&) = default;
-  Shaped(Shaped&&) noexcept = default;
+
+  /// A tensor that was moved from is empty.
+  Shaped(Shaped&& other) noexcept
+      : storage_(std::move(other.storage_)),
+        shape_(std::exchange(other.shape_, Owns ? Shape{} : other.shape_)),
+        strides_(other.strides_),
+        backstrides_(other.backstrides_) {}
+
   ~Shaped() = default;
 
   Shaped& operator=(const Shaped& other) { return operator= <Shaped>(other); }
 
-  Shaped& operator=(Shaped&&) noexcept
-    requires Owns
-  = default;
+  // NOLINTNEXTLINE(performance-noexcept-move-constructor): a view copies values, and refuses another shape
+  Shaped& operator=(Shaped&& other) noexcept(Owns) {
+    if constexpr (Owns) {
+      std::swap(storage_, other.storage_);
+      std::swap(shape_, other.shape_);
+      std::swap(strides_, other.strides_);
+      std::swap(backstrides_, other.backstrides_);
+    } else {
+      *this = std::as_const(other);
+    }
+    return *this;
+  }
 
   /// A tensor takes the shape of `values` where its own extents are dynamic. A view must have it already.
   template <Expression E>

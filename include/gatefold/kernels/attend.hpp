@@ -46,7 +46,9 @@ struct HeadShape {
 
   [[nodiscard]] std::size_t group() const { return query_heads / kv_heads; }
   [[nodiscard]] std::size_t tile_tokens() const { return divide_up(AttentionTile::target_rows, group()); }
-  [[nodiscard]] std::size_t tile_floats() const { return AttentionTile::scratch_floats(tile_tokens() * group(), width); }
+  [[nodiscard]] std::size_t tile_floats() const {
+    return AttentionTile::scratch_floats(tile_tokens() * group(), width);
+  }
 };
 
 struct SelfAttention {
@@ -117,7 +119,8 @@ inline void attend(Workspace work, const SelfAttention& job) {
   constexpr std::uint64_t worth_threads = 1U << 14U;  // multiply-adds; fewer cost less than handing them over
   if (pairs * shape.query_heads * shape.width < worth_threads) work.workers = 1;
 
-  // A tile reads what earlier tiles of its sequence write. With one tile a sequence, as in decoding, one step does both.
+  // A tile reads what earlier tiles of its sequence write. With one tile a sequence, as in decoding, one step does
+  // both.
   const std::size_t tasks = count * shape.kv_heads;
   if (tiles_meet) {
     work.run(tasks, [&](std::size_t task, std::size_t) {

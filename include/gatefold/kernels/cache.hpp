@@ -14,8 +14,8 @@ namespace gatefold::detail {
 
 inline void check_room(std::size_t context, std::uint64_t used, std::size_t more) {
   if (more > context - used) {
-    fail<ContextFullError>("the context is full: ", used, " of its ", context, " positions are in use, which leaves no room for ",
-                           more, " more");
+    fail<ContextFullError>("the context is full: ", used, " of its ", context,
+                           " positions are in use, which leaves no room for ", more, " more");
   }
 }
 

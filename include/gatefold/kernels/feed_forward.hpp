@@ -49,7 +49,8 @@ inline void expand(const Kernels& kernels, const Network& network, const Operand
   for (const std::size_t end = strip.first_row + strip.rows; strip.first_row < end; strip.first_row += hidden_piece) {
     strip.rows = std::min(hidden_piece, end - strip.first_row);
     const std::size_t stride = round_up(strip.rows, panel_rows);
-    if (gated) multiply_strip(kernels, network.gate, operand, strip, gates, stride, network.up.panel_of(strip.first_row));
+    if (gated)
+      multiply_strip(kernels, network.gate, operand, strip, gates, stride, network.up.panel_of(strip.first_row));
     multiply_strip(kernels, network.up, operand, strip, values, stride,
                    gated ? network.gate.panel_of(strip.first_row + strip.rows) : nullptr);
     kernels.activate(network.activation, gated ? gates : nullptr, values, strip.tokens * stride);
@@ -66,7 +67,8 @@ inline void expand(const Kernels& kernels, const Network& network, const Operand
 }
 
 /// The jobs' output rows follow each other.
-inline void feed_forward(Workspace work, const float* in, std::size_t tokens, std::span<const NetworkJob> jobs, float* out) {
+inline void feed_forward(Workspace work, const float* in, std::size_t tokens, std::span<const NetworkJob> jobs,
+                         float* out) {
   if (jobs.empty()) return;
   const std::size_t width = jobs.front().network.up.columns;
   const std::size_t size = jobs.front().network.up.rows;

@@ -32,8 +32,8 @@ inline const Q8Inputs* quantize_rows(Workspace& work, const float* rows, std::si
 }
 
 /// One strip of `matrix · operand + bias`. `out` is the place of the strip's first result.
-inline void multiply_strip(const Kernels& kernels, const PackedMatrix& matrix, const Operand& operand, const Strip& strip,
-                           float* out, std::size_t out_stride, const std::byte* next = nullptr) {
+inline void multiply_strip(const Kernels& kernels, const PackedMatrix& matrix, const Operand& operand,
+                           const Strip& strip, float* out, std::size_t out_stride, const std::byte* next = nullptr) {
   const std::size_t stride = input_bytes(matrix.format, matrix.columns);
   const auto* inputs = matrix.format == Format::q8 ? reinterpret_cast<const std::byte*>(operand.quantized)
                                                    : reinterpret_cast<const std::byte*>(operand.floats);
@@ -70,7 +70,8 @@ inline std::size_t multiply_scratch(std::size_t tokens, std::size_t columns, std
 /// Applies matrices to the same rows, in one step.
 inline void multiply(Workspace work, const float* in, std::size_t tokens, std::span<const Projection> projections) {
   const std::size_t columns = projections.front().matrix.columns;
-  const bool quantize = std::ranges::any_of(projections, [](const Projection& p) { return p.matrix.format == Format::q8; });
+  const bool quantize =
+      std::ranges::any_of(projections, [](const Projection& p) { return p.matrix.format == Format::q8; });
   const Operand operand{in, quantize ? quantize_rows(work, in, tokens, columns) : nullptr};
   for_strips(
       work, projections.size(),

@@ -8,8 +8,8 @@
 
 namespace gatefold::detail {
 
-/// Writes the indices of the largest `scores`, largest first, among those that `allowed(index)` accepts. Of equal scores
-/// the lower index wins, and a NaN loses to every number. At least `best.size()` must be allowed.
+/// Writes the indices of the largest `scores`, largest first, among those that `allowed(index)` accepts. Of equal
+/// scores the lower index wins, and a NaN loses to every number. At least `best.size()` must be allowed.
 template <class Allowed>
 void select_top(std::span<const float> scores, std::span<std::uint32_t> best, const Allowed& allowed) {
   if (best.empty()) return;

@@ -17,7 +17,8 @@
 
 namespace gatefold {
 
-/// The heads of an attention layer. `kv == query` is multi-head attention, `kv == 1` multi-query, and between is grouped.
+/// The heads of an attention layer. `kv == query` is multi-head attention, `kv == 1` multi-query, and between is
+/// grouped.
 struct Heads {
   std::size_t query;  ///< query heads
   std::size_t kv;     ///< key and value heads
@@ -63,7 +64,7 @@ inline std::span<const CachedRows> cached_rows(Pass& pass, const void* layer, st
 template <Heads H>
 consteval HeadShape head_shape() {
   static_assert(H.query > 0 && H.kv > 0 && H.width > 0, "gatefold: every number in Heads must be at least 1");
-  static_assert(H.query / H.kv * H.kv == H.query, "gatefold: the query heads must be a multiple of the kv heads");
+  check_divides<H.kv, H.query>();
   return {H.query, H.kv, H.width};
 }
 
@@ -84,12 +85,12 @@ class Attention : public Counted<Attention<Width, H, M, P>> {
   static constexpr std::size_t output_width = Width;
   static constexpr Heads heads = H;  ///< as given
 
-  Linear<Width, query_width> query;   ///< all heads' queries, one after the other
-  Linear<Width, kv_width> key;        ///< likewise the keys
-  Linear<Width, kv_width> value;      ///< and the values
-  Linear<query_width, Width> output;  ///< mixes the heads' results
-  M mask;                             ///< holds the window
-  P positions;                        ///< holds the settings of RoPE
+  Linear<Width, query_width> query;                            ///< all heads' queries, one after the other
+  Linear<Width, kv_width> key;                                 ///< likewise the keys
+  Linear<Width, kv_width> value;                               ///< and the values
+  Linear<query_width, Width> output;                           ///< mixes the heads' results
+  M mask;                                                      ///< holds the window
+  P positions;                                                 ///< holds the settings of RoPE
   double scale = 1 / std::sqrt(static_cast<double>(H.width));  ///< multiplies the scores
 
   static constexpr void visit(auto& visitor) {

@@ -73,7 +73,8 @@ class Decoder : public Counted<Decoder<Embed, Layers, Norm, Head>> {
     plan.take<std::byte>(detail::multiply_scratch(plan.rows(), Norm::output_width));
   }
 
-  /// `logits` may have fewer rows than there are tokens. It gets those of the last ones, and the head runs for no others.
+  /// `logits` may have fewer rows than there are tokens. It gets those of the last ones, and the head runs for no
+  /// others.
   void forward(std::span<const Token> tokens, Output<vocabulary> logits, Pass pass) const {
     const std::size_t wanted = logits.shape()[0];
     auto embedded = pass.take_rows<Embed::output_width>(tokens.size());

@@ -56,7 +56,9 @@ class SwiGLU : public detail::FeedForward<SwiGLU<Width, Hidden>, Width, Hidden> 
   }
 
   /// @private
-  [[nodiscard]] detail::Network network() const { return {gate.packed(), up.packed(), down.packed(), Activation::silu}; }
+  [[nodiscard]] detail::Network network() const {
+    return {gate.packed(), up.packed(), down.packed(), Activation::silu};
+  }
 };
 
 /// y = down(F(up x)).

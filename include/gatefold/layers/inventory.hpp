@@ -129,8 +129,9 @@ class Walk {
 
   template <class T>
   static std::vector<std::size_t> shape_of() {
-    static_assert(requires { requires std::same_as<typename T::value_type, float> && T::extents.size() > 0; },
-                  "gatefold: a parameter is a gatefold::Tensor of float");
+    static_assert(
+        requires { requires std::same_as<typename T::value_type, float> && T::extents.size() > 0; },
+        "gatefold: a parameter is a gatefold::Tensor of float");
     static_assert(std::ranges::count(T::extents, dynamic) == 0, "gatefold: a parameter's extents must be static");
     return {T::extents.begin(), T::extents.end()};
   }

@@ -24,10 +24,9 @@ namespace gatefold {
 /// - a setting: a `double`, `float`, `std::size_t` or `bool`;
 /// - a part: anything that has `visit` itself, or a `std::array` of such.
 template <class L>
-concept Layer = std::default_initializable<L> &&
-                requires(const L& layer, Input<L::input_width> in, Output<L::output_width> out, Pass pass) {
-                  layer.forward(in, out, pass);
-                };
+concept Layer =
+    std::default_initializable<L> && requires(const L& layer, Input<L::input_width> in, Output<L::output_width> out,
+                                              Pass pass) { layer.forward(in, out, pass); };
 
 /// Maps tokens below `vocabulary` to rows.
 template <class L>

@@ -8,7 +8,8 @@
 
 namespace gatefold {
 
-/// The experts that each row goes to, and with which weights: a row for each token, and a column for each of its experts.
+/// The experts that each row goes to, and with which weights: a row for each token, and a column for each of its
+/// experts.
 struct Routes {
   View<std::uint32_t, dynamic, dynamic> experts;  ///< indices
   View<float, dynamic, dynamic> weights;          ///< what each expert's output is multiplied by

@@ -162,7 +162,8 @@ auto rms_norm(const E& values, const W& weight, float epsilon = 1e-6F) {
   detail::check_shape("the weight of rms_norm", std::array{in.shape().back()}, weights.shape());
   detail::TensorWith<float, In::extents> result(in.shape());
   detail::for_each_row(in, [&](std::size_t row, std::size_t width) {
-    detail::find_kernels().rms_norm(in.data() + row * width, weights.data(), epsilon, result.data() + row * width, width);
+    detail::find_kernels().rms_norm(in.data() + row * width, weights.data(), epsilon, result.data() + row * width,
+                                    width);
   });
   return result;
 }
@@ -174,8 +175,8 @@ struct TopK {
   Indices indices;  ///< where each stood
 };
 
-/// The `K` largest values along the last axis: (…, N) gives two tensors of (…, K). Of equal values the one with the lower
-/// index wins, and a NaN loses to every number.
+/// The `K` largest values along the last axis: (…, N) gives two tensors of (…, K). Of equal values the one with the
+/// lower index wins, and a NaN loses to every number.
 template <std::size_t K, detail::Expression E>
 auto top_k(const E& values) {
   using In = detail::ViewOf<E>;
@@ -202,7 +203,7 @@ auto split_heads(const E& values) {
   const In in(values);
   static_assert(In::rank == 2 && H > 0, "gatefold: split_heads takes rows, and at least one head");
   constexpr std::size_t width = In::extents[1];
-  static_assert(width == dynamic || width / H * H == width, "gatefold: the heads must divide the width");
+  if constexpr (width != dynamic) detail::check_divides<H, width>();
   const auto [rows, found] = in.shape();
   if (found % H != 0) detail::fail<MismatchError>(H, " heads do not divide the width ", found);
   Tensor<float, H, In::extents[0], width == dynamic ? dynamic : width / H> result(std::array{H, rows, found / H});

@@ -120,8 +120,9 @@ auto get_parameter(const L& layer, std::string_view name) {
   return values;
 }
 
-/// Draws every parameter from a seed: matrices uniformly with variance 1 / inputs, biases near 0 and other vectors near 1.
-/// A value depends on the seed, the parameter's name and its place alone. Absent optional parameters stay absent.
+/// Draws every parameter from a seed: matrices uniformly with variance 1 / inputs, biases near 0 and other vectors
+/// near 1. A value depends on the seed, the parameter's name and its place alone. Absent optional parameters stay
+/// absent.
 template <class L>
 void seed(L& layer, std::uint64_t seed, Format format = Format::f32) {
   static_assert(!std::is_const_v<L>, "gatefold: a constant layer cannot be changed");

@@ -17,7 +17,8 @@ struct NoPositions {
   static constexpr void visit(auto& visitor) { visitor.kind("NoPositions"); }
 };
 
-/// Rotates pairs of channels of the queries and keys. `frequencies` writes each pair's angle for one position, in turns.
+/// Rotates pairs of channels of the queries and keys. `frequencies` writes each pair's angle for one position, in
+/// turns.
 template <class P>
 concept RotaryPositions = requires(const P& positions, std::span<double> turns) {
   positions.frequencies(turns);
@@ -53,8 +54,8 @@ struct Rope {
   /// Throws `InputError` if the settings give no angles.
   void frequencies(std::span<double> turns) const {
     if (!(base > 0 && factor > 0 && high_turns > low_turns)) {
-      detail::fail<InputError>("RoPE needs a positive base and factor, and high_turns above low_turns: found ", base, ", ",
-                               factor, ", ", high_turns, " and ", low_turns);
+      detail::fail<InputError>("RoPE needs a positive base and factor, and high_turns above low_turns: found ", base,
+                               ", ", factor, ", ", high_turns, " and ", low_turns);
     }
     const double ratio = std::pow(base, -1.0 / static_cast<double>(turns.size()));
     double frequency = 0.5 / std::numbers::pi;

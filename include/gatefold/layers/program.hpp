@@ -37,7 +37,8 @@ Program program_of(const Model& model) {
   program.inventory = [](const void* erased, PlanState* plan) {
     return inventory_of(*static_cast<const Model*>(erased), plan);
   };
-  program.forward = [](const void* erased, const void* in, std::size_t rows, float* out, std::size_t wanted, Pass pass) {
+  program.forward = [](const void* erased, const void* in, std::size_t rows, float* out, std::size_t wanted,
+                       Pass pass) {
     const auto& self = *static_cast<const Model*>(erased);
     Output<Model::output_width> result(out, wanted);
     if constexpr (TokenLayer<Model>) {

@@ -26,7 +26,8 @@ class Runner {
         plan_(program, options, executor_->workers()) {
     for (const Parameter& parameter : plan_.inventory.parameters) {
       if (!parameter.present() && !parameter.create && !parameter.banked) {
-        fail<InputError>("the parameter ", parameter.name, " is not set: load, seed or set it before running the model");
+        fail<InputError>("the parameter ", parameter.name,
+                         " is not set: load, seed or set it before running the model");
       }
     }
     plan_.inventory = {};
@@ -86,7 +87,8 @@ class Runner {
   }
 
   void rewind(std::uint64_t count) {
-    if (count > position()) fail<InputError>("cannot rewind by ", count, ": the session holds ", position(), " positions");
+    if (count > position())
+      fail<InputError>("cannot rewind by ", count, ": the session holds ", position(), " positions");
     const std::uint64_t target = position() - count;
     for (std::size_t index = 0; target > 0 && index < sequence_.caches.size(); ++index) {
       const std::uint64_t oldest = written_ - std::min<std::uint64_t>(written_, sequence_.caches[index].capacity());
@@ -106,7 +108,8 @@ class Runner {
 
   void check_apart(const std::byte* in, std::size_t rows, const float* out, std::size_t wanted) const {
     const std::less<const void*> before;
-    if (wanted > 0 && before(in, out + wanted * program_.output_width) && before(out, in + rows * program_.input_bytes)) {
+    if (wanted > 0 && before(in, out + wanted * program_.output_width) &&
+        before(out, in + rows * program_.input_bytes)) {
       fail<InputError>("the input and the output of a session overlap");
     }
   }

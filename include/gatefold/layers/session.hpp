@@ -68,7 +68,8 @@ class Session {
   explicit Session(const Model&& model, const SessionOptions& options = {}) = delete;
 
   /// Continues the sequence. A language model returns one row, the logits after the last token; any other layer returns
-  /// a row for each of the input's. Throws `InputError` for empty input or a token out of range, and `ContextFullError`.
+  /// a row for each of the input's. Throws `InputError` for empty input or a token out of range, and
+  /// `ContextFullError`.
   Rows forward(const Feed& input, const ForwardOptions& options = {}) {
     return results(input, runner_.program().gives_last_rows ? 1 : input.view.shape()[0], options);
   }

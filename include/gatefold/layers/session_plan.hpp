@@ -38,7 +38,8 @@ struct SessionPlan {
     needs.workers = workers;
     needs.top_k = options.top_k;
     inventory = program.inventory(program.model, &needs);
-    scratch = needs.peak_scratch + (program.gives_last_rows ? 0 : arena_bytes<float>(needs.rows * program.output_width));
+    scratch =
+        needs.peak_scratch + (program.gives_last_rows ? 0 : arena_bytes<float>(needs.rows * program.output_width));
     plan_caches(options);
     plan_routers(options);
   }

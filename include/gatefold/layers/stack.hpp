@@ -18,7 +18,8 @@ inline constexpr std::size_t depth_of = 1;
 template <StackOfLayers L>
 inline constexpr std::size_t depth_of<L> = L::depth;
 
-/// Runs a stack's part, whose first layer is number `index` of that stack. An observer gets a copy of the input to edit.
+/// Runs a stack's part, whose first layer is number `index` of that stack. An observer gets a copy of the input to
+/// edit.
 template <class L>
 void run_part(const L& part, std::size_t index, Input<L::input_width> in, Output<L::output_width> out, Pass pass) {
   PassState& state = pass.state();
@@ -86,7 +87,8 @@ class Repeat : public Counted<Repeat<Count, L>> {
     const float* from = in.data();
     for (std::size_t index = 0; index < Count; ++index) {
       float* to = (Count - index) % 2 == 1 ? out.data() : spare;
-      detail::run_part(parts_[index], index * detail::depth_of<L>, Input<width>(from, rows), Output<width>(to, rows), pass);
+      detail::run_part(parts_[index], index * detail::depth_of<L>, Input<width>(from, rows), Output<width>(to, rows),
+                       pass);
       from = to;
     }
   }

@@ -50,15 +50,15 @@ class Routing : public Routes {
 
 /// Chooses `top_k` of `experts` for each row. It shows its parameters and takes scratch as a `Layer` does.
 template <class R>
-concept Router = std::default_initializable<R> &&
-                 requires(const R& router, Input<R::input_width> in, Routing& routing, Pass pass) {
-                   { R::experts } -> std::convertible_to<std::size_t>;
-                   { R::top_k } -> std::convertible_to<std::size_t>;
-                   router.route(in, routing, pass);
-                 };
+concept Router =
+    std::default_initializable<R> && requires(const R& router, Input<R::input_width> in, Routing& routing, Pass pass) {
+      { R::experts } -> std::convertible_to<std::size_t>;
+      { R::top_k } -> std::convertible_to<std::size_t>;
+      router.route(in, routing, pass);
+    };
 
-/// p = softmax(W x + b), of which the `K` largest are kept. Parameters: `weight` (Experts, Width), and optionally `bias`.
-/// A masked expert counts as absent: it has no share in the softmax.
+/// p = softmax(W x + b), of which the `K` largest are kept. Parameters: `weight` (Experts, Width), and optionally
+/// `bias`. A masked expert counts as absent: it has no share in the softmax.
 template <std::size_t Width, std::size_t Experts, std::size_t K>
 class TopKRouter : public Counted<TopKRouter<Width, Experts, K>> {
   static_assert(K <= Experts, "gatefold: a router cannot choose more experts than there are");

@@ -39,7 +39,8 @@ class RoutingTrace : public Observer {
   void on_routes(std::size_t layer, Routes routes) override {
     const std::size_t k = routes.experts.shape()[1];
     Record& own = records_.try_emplace(layer, Record{k, {}, {}}).first->second;
-    if (own.k != k) detail::fail<MismatchError>("the trace of layer ", layer, " has ", own.k, " experts a row, not ", k);
+    if (own.k != k)
+      detail::fail<MismatchError>("the trace of layer ", layer, " has ", own.k, " experts a row, not ", k);
     own.experts.insert(own.experts.end(), routes.experts.data(), routes.experts.data() + routes.experts.size());
     own.weights.insert(own.weights.end(), routes.weights.data(), routes.weights.data() + routes.weights.size());
   }

@@ -51,7 +51,8 @@ class OnlineAttention {
  public:
   explicit OnlineAttention(const AttentionTile& tile)
       : tile_(tile),
-        multiply_(tile.cache.format == Format::f16 ? multiply<A, FloatTiles<A, F16>> : multiply<A, FloatTiles<A, float>>),
+        multiply_(tile.cache.format == Format::f16 ? multiply<A, FloatTiles<A, F16>>
+                                                   : multiply<A, FloatTiles<A, float>>),
         column_bytes_(panel_rows * (tile.cache.format == Format::f16 ? sizeof(F16) : sizeof(float))),
         rows_(tile.tokens * tile.heads),
         padded_((tile.cache.width + panel_rows - 1) / panel_rows * panel_rows),
@@ -62,7 +63,7 @@ class OnlineAttention {
         largest_(totals_ + rows_ * lanes<A>) {}
 
   void run() {
-    std::memset(sums_, 0, rows_ * (padded_ + lanes<A>) * sizeof(float));
+    std::memset(sums_, 0, rows_ * (padded_ + lanes<A>)*sizeof(float));
     for (std::size_t row = 0; row < rows_; ++row) {
       add_scaled<A>(nullptr, tile_.queries + offset(row), tile_.scale, queries_ + row * padded_, tile_.cache.width);
       largest_[row] = minus_infinity;

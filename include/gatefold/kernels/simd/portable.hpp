@@ -56,11 +56,13 @@ Ints<A> dot_bytes(Ints<A> sums, Ints<A> weights, Ints<A> inputs) {
   const auto w = xsimd::bitwise_cast<std::int16_t>(weights);
   const auto x = xsimd::bitwise_cast<std::int16_t>(inputs);
   const Shorts low_byte(0xff);
-  const auto halves = xsimd::bitwise_cast<std::int32_t>((w & low_byte) * (x << 8 >> 8) + (w >> 8 & low_byte) * (x >> 8));
+  const auto halves =
+      xsimd::bitwise_cast<std::int32_t>((w & low_byte) * (x << 8 >> 8) + (w >> 8 & low_byte) * (x >> 8));
   return sums + (halves << 16 >> 16) + (halves >> 16);
 }
 
-/// The same value, at this point of the program. Compilers otherwise regroup a chain of integer sums, and spill its terms.
+/// The same value, at this point of the program. Compilers otherwise regroup a chain of integer sums, and spill its
+/// terms.
 template <class A>
 Ints<A> pinned(Ints<A> values) {
 #if defined(__GNUC__) && defined(__x86_64__)

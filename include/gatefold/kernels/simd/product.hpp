@@ -33,7 +33,8 @@ struct Cover {
     for (; token + Tokens <= product.tokens; token += Tokens) {
       const std::byte* inputs[Tokens];
       for (std::size_t t = 0; t < Tokens; ++t) {
-        inputs[t] = product.inputs + (product.picks != nullptr ? product.picks[token + t] : token + t) * product.input_stride;
+        inputs[t] =
+            product.inputs + (product.picks != nullptr ? product.picks[token + t] : token + t) * product.input_stride;
       }
       float* out = product.out + token * product.out_stride + row;
       float padded[Tokens][panel_rows];

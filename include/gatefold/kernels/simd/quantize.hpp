@@ -52,8 +52,8 @@ Ints<A> to_levels(Floats<A> weights, Floats<A> inverses) {
   return xsimd::nearbyint_as_int(xsimd::min(xsimd::max(weights * inverses, Floats<A>(-128.0F)), Floats<A>(127.0F)));
 }
 
-/// One vector of rows of a block, `weights[column][row]`. Of several scales near the natural one it keeps, for each row,
-/// that with the least squared error: the errors are as good as independent, so the best is well below their mean.
+/// One vector of rows of a block, `weights[column][row]`. Of several scales near the natural one it keeps, for each
+/// row, that with the least squared error: the errors are as good as independent, so the best is well below their mean.
 template <class A>
 bool pack_rows(const float (&weights)[q8_block][panel_rows], std::size_t row, Q8Weights& out) {
   constexpr int candidates = 8;

@@ -51,7 +51,8 @@ void rms_norm(const float* row, const float* weight, float epsilon, float* out, 
     const Floats<A> x = load<A>(row + at, size - at);
     squares = multiply_add<A>(x, x, squares);
   }
-  const Floats<A> factor = 1.0F / xsimd::sqrt(Floats<A>(xsimd::reduce_add(squares) / static_cast<float>(size) + epsilon));
+  const Floats<A> factor =
+      1.0F / xsimd::sqrt(Floats<A>(xsimd::reduce_add(squares) / static_cast<float>(size) + epsilon));
   for (std::size_t at = 0; at < size; at += lanes<A>) {
     store<A>(load<A>(row + at, size - at) * factor * load<A>(weight + at, size - at), out + at, size - at);
   }
@@ -81,8 +82,8 @@ void cos_sin(float* turns, float* sines, std::size_t size) {
     const Floats<A> square = x * x;
     const Floats<A> s = x * polynomial<A>(square, 1.0F, -1.0F / 6, 1.0F / 120, -1.0F / 5040, 1.0F / 362880,
                                           -1.0F / 39916800.0F, 1.0F / 6227020800.0F);
-    const Floats<A> c = polynomial<A>(square, 1.0F, -0.5F, 1.0F / 24, -1.0F / 720, 1.0F / 40320, -1.0F / 3628800,
-                                      1.0F / 479001600.0F);
+    const Floats<A> c =
+        polynomial<A>(square, 1.0F, -0.5F, 1.0F / 24, -1.0F / 720, 1.0F / 40320, -1.0F / 3628800, 1.0F / 479001600.0F);
     store<A>((c - s) * (c + s), turns + at, size - at);
     store<A>(2.0F * s * c, sines + at, size - at);
   }

@@ -72,7 +72,8 @@ struct FloatTiles {
 #pragma GCC unroll 8
     for (std::size_t v = 0; v < Vectors; ++v) w[v] = weights<Odd>(pair, tile.first_row + v * lanes<A>);
 #pragma GCC unroll 2
-    for (std::size_t line = 0; line < sizeof(Element) / 2; ++line, tile.ahead += tile.ahead_step) prefetch<A>(tile.ahead);
+    for (std::size_t line = 0; line < sizeof(Element) / 2; ++line, tile.ahead += tile.ahead_step)
+      prefetch<A>(tile.ahead);
 #pragma GCC unroll 8
     for (std::size_t t = 0; t < Tokens; ++t) {
       const Floats<A> x(reinterpret_cast<const float*>(tile.inputs[t])[column]);
@@ -118,7 +119,8 @@ struct Q8Tiles {
       for (std::size_t quad = 0; quad < q8_block / 4; ++quad) {
         Ints<A> w[Vectors];
 #pragma GCC unroll 8
-        for (std::size_t v = 0; v < Vectors; ++v) w[v] = load_bits<A>(block->values[quad][tile.first_row + v * lanes<A>]);
+        for (std::size_t v = 0; v < Vectors; ++v)
+          w[v] = load_bits<A>(block->values[quad][tile.first_row + v * lanes<A>]);
         prefetch<A>(tile.ahead);
         prefetch<A>(tile.ahead + tile.ahead_step);
         tile.ahead += 2 * tile.ahead_step;

@@ -1,0 +1,47 @@
+# gatefold_model_type(<target> CHECKPOINT <path> [NAME <name>] [HEADER <file>])
+#
+# At build time, writes a header that says `using <name> = <the checkpoint's type>;`, and lets <target> include it.
+# <path> is a Hugging Face folder or its config.json. The defaults are `Model` and "model_type.hpp".
+function(gatefold_model_type target)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "CHECKPOINT;NAME;HEADER" "")
+  if(arg_UNPARSED_ARGUMENTS OR NOT arg_CHECKPOINT)
+    message(FATAL_ERROR "usage: gatefold_model_type(<target> CHECKPOINT <path> [NAME <name>] [HEADER <file>])")
+  endif()
+  if(NOT arg_NAME)
+    set(arg_NAME Model)
+  endif()
+  if(NOT arg_HEADER)
+    set(arg_HEADER model_type.hpp)
+  endif()
+  if(NOT arg_NAME MATCHES "^[A-Za-z_][A-Za-z0-9_]*$")
+    message(FATAL_ERROR "gatefold_model_type: NAME must be a C++ identifier, not \"${arg_NAME}\"")
+  endif()
+
+  cmake_path(ABSOLUTE_PATH arg_CHECKPOINT NORMALIZE OUTPUT_VARIABLE config)
+  if(IS_DIRECTORY "${config}")
+    cmake_path(APPEND config config.json)
+  endif()
+  if(NOT EXISTS "${config}")
+    message(FATAL_ERROR "gatefold_model_type: ${config} does not exist")
+  endif()
+
+  if(NOT TARGET gatefold_write_model_type)
+    add_executable(gatefold_write_model_type EXCLUDE_FROM_ALL "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/write_model_type.cpp")
+    target_link_libraries(gatefold_write_model_type PRIVATE gatefold::io)
+    # It runs no kernel and only once, so it is built as fast as can be.
+    target_compile_definitions(gatefold_write_model_type PRIVATE GATEFOLD_COMPILED_KERNELS)
+    target_compile_options(gatefold_write_model_type PRIVATE $<$<NOT:$<CXX_COMPILER_ID:MSVC>>:-O0>)
+  endif()
+
+  set(folder "${CMAKE_CURRENT_BINARY_DIR}/${target}_model_types")
+  # Another checkpoint's config may be older than the header. This file changes with the arguments.
+  file(CONFIGURE OUTPUT "${folder}/${arg_HEADER}.source" CONTENT "@config@ @arg_NAME@\n" @ONLY)
+  add_custom_command(
+    OUTPUT "${folder}/${arg_HEADER}"
+    COMMAND gatefold_write_model_type "${config}" "${arg_NAME}" "${folder}/${arg_HEADER}"
+    DEPENDS gatefold_write_model_type "${config}" "${folder}/${arg_HEADER}.source"
+    COMMENT "Writing the type of ${config}"
+    VERBATIM)
+  target_sources(${target} PRIVATE "${folder}/${arg_HEADER}")
+  target_include_directories(${target} PRIVATE "${folder}")
+endfunction()

@@ -1,0 +1,38 @@
+# The programs, for the checkpoint that GATEFOLD_MODEL names or for the type in GATEFOLD_MODEL_HEADER. With neither they
+# take Granite 3.1 1B-A400M and SmolLM2-135M.
+set(GATEFOLD_MODEL "" CACHE STRING "A checkpoint's folder (default: the environment variable of this name)")
+set(GATEFOLD_MODEL_HEADER "" CACHE FILEPATH "A header that defines the type `Model` for the programs")
+
+set(folder "${GATEFOLD_MODEL}")
+if(NOT folder)
+  set(folder "$ENV{GATEFOLD_MODEL}")
+endif()
+if(folder)
+  cmake_path(ABSOLUTE_PATH folder BASE_DIRECTORY "${PROJECT_SOURCE_DIR}" NORMALIZE)
+endif()
+
+# As numbers, a path needs no quoting.
+string(HEX "${folder}" bytes)
+string(REGEX REPLACE "(..)" "\\\\x\\1" bytes "${bytes}")
+file(CONFIGURE OUTPUT model_folder.hpp @ONLY CONTENT [[
+#pragma once
+inline constexpr const char* model_folder = "@bytes@";  // NOLINT(modernize-raw-string-literal)
+]])
+
+add_library(program_model STATIC model.cpp)
+target_include_directories(program_model PRIVATE "${CMAKE_CURRENT_BINARY_DIR}")
+target_link_libraries(program_model PRIVATE gatefold::io gatefold_kernels gatefold_warnings)
+if(GATEFOLD_MODEL_HEADER)
+  target_compile_definitions(program_model PRIVATE "GATEFOLD_MODEL_HEADER=\"${GATEFOLD_MODEL_HEADER}\"")
+elseif(folder)
+  gatefold_model_type(program_model CHECKPOINT "${folder}")
+  target_compile_definitions(program_model PRIVATE "GATEFOLD_MODEL_HEADER=\"model_type.hpp\"")
+endif()
+
+add_library(program STATIC program.cpp)
+target_link_libraries(program PUBLIC gatefold::text gatefold_kernels gatefold_warnings CLI11::CLI11)
+
+foreach(name IN ITEMS generate tokenize score bench)
+  add_executable(${name} ${name}.cpp)
+  target_link_libraries(${name} PRIVATE program program_model)
+endforeach()

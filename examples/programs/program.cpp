@@ -1,0 +1,74 @@
+#include "program.hpp"
+
+#include <chrono>
+#include <exception>
+#include <gatefold/io/file.hpp>
+#include <iostream>
+#include <memory>
+
+#include "model.hpp"
+
+Program::Program(const std::string& name, const std::string& description)
+    : flags(description, name), folder(default_folder()) {
+  flags.option_defaults()->always_capture_default();
+  flags.add_option("--model", folder, "The checkpoint's folder")->envname("GATEFOLD_MODEL")->required(folder.empty());
+  flags.add_option("--weights", weights_, "f32, f16, bf16 or q8 (default: as stored)");
+  flags.add_option("--threads", threads_, "0 takes every usable CPU")->check(is_count);
+  flags.add_option("--cache", cache_, "The KV cache's format: f32 or f16");
+  flags.add_option("--simd", simd_, "A SIMD path, such as avx2 (default: the fastest)");
+}
+
+int Program::run(int argc, char** argv, const std::function<void()>& body) {
+  try {
+    flags.parse(argc, flags.ensure_utf8(argv));
+    body();
+    if (!std::cout.flush()) throw gf::FileError("cannot write to standard output");
+    return 0;
+  } catch (const CLI::Success& help) {
+    return flags.exit(help);
+  } catch (const std::bad_alloc&) {
+    std::cerr << flags.get_name() << ": out of memory\n";
+  } catch (const std::exception& error) {
+    std::cerr << flags.get_name() << ": " << error.what() << '\n';
+  }
+  return 1;
+}
+
+gf::AnyModel Program::load() const {
+  gf::LoadOptions options{.threads = threads_, .progress = progress_bar("loading")};
+  if (!weights_.empty()) options.weights = gf::parse_format(weights_);
+  return load_model(folder, options);
+}
+
+gf::SessionOptions Program::session(std::size_t context) const {
+  return {.context = std::max<std::size_t>(context, 1),
+          .threads = threads_,
+          .cache = gf::parse_format(cache_),
+          .simd = simd_};
+}
+
+std::string read_text(const std::filesystem::path& path) {
+  const std::string bytes = gf::detail::read_file(path);
+  return bytes.starts_with("\xEF\xBB\xBF") ? bytes.substr(3) : bytes;
+}
+
+gf::Progress progress_bar(const std::string& label) {
+  using Clock = std::chrono::steady_clock;
+  // Its deleter ends the line if the work fails, so that the error has a line of its own.
+  const std::shared_ptr<bool> open(new bool(false), [](const bool* is_open) {
+    if (*is_open) std::cerr << '\n';
+    delete is_open;
+  });
+  return [=, start = Clock::now(), shown = std::size_t{0}](std::size_t done, std::size_t total) mutable {
+    if (!*open && (done == total || Clock::now() - start < std::chrono::seconds(1))) return;
+    if (!*open) std::cerr << label << ' ';
+    for (; shown < 40 * done / total; ++shown) std::cerr << '.';
+    *open = done < total;
+    if (!*open) std::cerr << '\n';
+  };
+}
+
+void print_line(std::span<const gf::Token> ids) {
+  for (const char* blank = ""; const gf::Token id : ids) std::cout << std::exchange(blank, " ") << id;
+  std::cout << '\n';
+}

@@ -1,0 +1,43 @@
+// What the programs share: their common flags, the model, text files and the reporting of errors.
+#pragma once
+
+#include <CLI/CLI.hpp>
+#include <cstddef>
+#include <filesystem>
+#include <functional>
+#include <gatefold/text.hpp>
+#include <string>
+
+namespace gf = gatefold;
+
+/// A whole number that is not negative.
+inline const CLI::Range is_count(0LL, 1LL << 30);
+
+class Program {
+ public:
+  CLI::App flags;
+  std::filesystem::path folder;
+
+  Program(const std::string& name, const std::string& description);
+
+  /// Parses the flags and runs `body`. Returns the exit code, after printing any error in one line.
+  int run(int argc, char** argv, const std::function<void()>& body);
+
+  [[nodiscard]] gf::AnyModel load() const;
+  [[nodiscard]] gf::SessionOptions session(std::size_t context) const;
+
+ private:
+  std::string weights_;
+  std::string cache_ = "f32";
+  std::string simd_;
+  std::size_t threads_ = 0;
+};
+
+/// The bytes of a UTF-8 file, without a byte order mark.
+std::string read_text(const std::filesystem::path& path);
+
+/// Shows a row of dots on stderr, if the work takes more than a second.
+gf::Progress progress_bar(const std::string& label);
+
+/// Prints ids between blanks, and ends the line.
+void print_line(std::span<const gf::Token> ids);

@@ -1,0 +1,79 @@
+// Writes the logits of some tokens, or prints their perplexity.
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <iostream>
+#include <sstream>
+
+#include "program.hpp"
+
+namespace {
+
+std::vector<gf::Token> read_ids(const std::filesystem::path& path) {
+  std::istringstream words(read_text(path));
+  std::vector<gf::Token> ids;
+  for (std::string word; words >> word;) {
+    const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), ids.emplace_back());
+    if (error != std::errc() || end != word.data() + word.size()) {
+      throw gf::InputError(path.string() + ": word " + std::to_string(ids.size()) +
+                           " is not a token id; expected whole numbers between blanks, in UTF-8");
+    }
+  }
+  return ids;
+}
+
+/// -log softmax(logits)[token]
+double surprise(std::span<const float> logits, gf::Token token) {
+  const double largest = std::ranges::max(logits);
+  double sum = 0;
+  for (const float logit : logits) sum += std::exp(logit - largest);
+  return std::log(sum) + largest - logits[static_cast<std::size_t>(token)];
+}
+
+/// Every token but the first is predicted once, from those before it in its window. The windows do not overlap.
+double perplexity(gf::Session<gf::AnyModel>& session, std::span<const gf::Token> ids) {
+  constexpr std::size_t step = 256;  // rows of logits in memory at once
+  const std::size_t vocabulary = session.model().vocabulary();
+  if (ids.size() < 2) throw gf::InputError("perplexity needs two tokens or more, not " + std::to_string(ids.size()));
+  gf::detail::check_tokens(ids, vocabulary);
+  const gf::Progress progress = progress_bar("scoring");
+  double total = 0;
+  for (std::size_t at = 0; at + 1 < ids.size(); progress(at, ids.size() - 1)) {
+    if (session.position() == session.context()) session.reset();
+    const std::size_t count = std::min({step, ids.size() - 1 - at, session.context() - at % session.context()});
+    const auto logits = session.forward_all(ids.subspan(at, count));
+    for (std::size_t row = 0; row < count; ++row) total += surprise({&logits(row, 0), vocabulary}, ids[++at]);
+  }
+  return std::exp(total / static_cast<double>(ids.size() - 1));
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  Program program("score", "Writes the logits of each position, or without --out prints the perplexity.");
+  std::filesystem::path ids_file;
+  std::filesystem::path text_file;
+  std::filesystem::path out;
+  std::size_t context = 2048;
+  CLI::Option_group* input = program.flags.add_option_group("Input");
+  input->add_option("--ids", ids_file, "A file of token ids between blanks");
+  input->add_option("--text", text_file, "A UTF-8 file");
+  input->require_option(1);
+  CLI::Option* to_file = program.flags.add_option("--out", out, "The safetensors file that gets the tensor `logits`");
+  program.flags.add_option("--context", context, "The tokens in each window of the perplexity")
+      ->check(CLI::Range(1LL, 1LL << 30))
+      ->excludes(to_file);
+
+  return program.run(argc, argv, [&] {
+    const std::vector<gf::Token> ids =
+        ids_file.empty() ? gf::Tokenizer(program.folder).encode(read_text(text_file)) : read_ids(ids_file);
+    const gf::AnyModel model = program.load();
+    gf::Session session{model, program.session(out.empty() ? std::min(context, ids.size()) : ids.size())};
+    if (out.empty()) {
+      const double value = perplexity(session, ids);
+      std::cout << "perplexity " << value << '\n';
+    } else {
+      gf::save_tensor(out, "logits", session.forward_all(ids, {.progress = progress_bar("scoring")}));
+    }
+  });
+}

@@ -1,0 +1,11 @@
+// Loading and saving: Hugging Face folders, safetensors files, and the types of the model families. Needs
+// nlohmann-json.
+#pragma once
+
+#include "gatefold.hpp"
+#include "io/tensors.hpp"
+#include "models/any_model.hpp"
+#include "models/load.hpp"
+#include "models/load_weights.hpp"
+#include "models/save.hpp"
+#include "models/save_weights.hpp"

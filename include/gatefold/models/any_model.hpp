@@ -1,0 +1,72 @@
+// A handle to whichever of several model types fits a checkpoint.
+#pragma once
+
+#include <any>
+#include <cstddef>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "../layers/program.hpp"
+#include "load.hpp"
+
+namespace gatefold {
+
+/// A language model whose type is known only at run time. `Session`, `generate`, `memory_needed` and `save` take it as
+/// they take any other. Copies share the model.
+class AnyModel {
+ public:
+  static constexpr std::size_t output_width = dynamic;
+
+  ModelInfo info;  ///< a copy of the model's
+
+  /// Takes a model over.
+  template <TokenLayer Model>
+  explicit AnyModel(Model model) : info(model.info) {
+    auto owned = std::make_shared<const Model>(std::move(model));
+    program_ = detail::program_of(*owned);
+    model_ = std::move(owned);
+  }
+
+  /// The number of tokens, and so of logits.
+  [[nodiscard]] std::size_t vocabulary() const { return program_.vocabulary; }
+
+  /// The model if it has that type, and otherwise null.
+  template <class Model>
+  [[nodiscard]] const Model* as() const {
+    const auto* owned = std::any_cast<std::shared_ptr<const Model>>(&model_);
+    return owned != nullptr ? owned->get() : nullptr;
+  }
+
+  /// @private
+  [[nodiscard]] detail::Program program() const { return program_; }
+
+ private:
+  std::any model_;
+  detail::Program program_{};
+};
+
+/// Loads a checkpoint into the first of `Models` that fits it. Throws as `load` does.
+template <class... Models>
+  requires(sizeof...(Models) > 0)
+AnyModel load_any(const std::filesystem::path& folder, const LoadOptions& options = {}) {
+  const detail::Checkpoint checkpoint(folder);
+  std::optional<AnyModel> loaded;
+  std::string differences;
+  const auto fits = [&]<class Model>(Model model) {
+    if (const auto difference = checkpoint.blueprint().difference(detail::inventory_of(model))) {
+      differences += detail::concat(differences.empty() ? "" : "; with the next type, ", *difference);
+    } else {
+      detail::load_into(model, checkpoint, options);
+      loaded.emplace(std::move(model));
+    }
+    return loaded.has_value();
+  };
+  static_cast<void>((fits(Models()) || ...));
+  if (!loaded) checkpoint.refuse_type(differences);
+  return *std::move(loaded);
+}
+
+}  // namespace gatefold

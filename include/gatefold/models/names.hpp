@@ -1,0 +1,134 @@
+// Maps the names of parameters to the tensors of a file, for loading and for saving.
+#pragma once
+
+#include <algorithm>
+#include <charconv>
+#include <cstddef>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "../core/error.hpp"
+#include "../layers/inventory.hpp"
+
+namespace gatefold {
+
+/// Says which tensor holds a parameter, or which tensors hold those of a whole part: with `{"0", "input"}`, "0.weight"
+/// is "input.weight" and "0.bias" is "input.bias".
+///
+/// A `*` between dots stands for a number, and the numbers go to the `*`s of `tensor` in order. Those that are left
+/// over index the tensor's leading axes, as for experts that are stored in one tensor.
+struct TensorName {
+  std::string parameter;        ///< as `list_parameters` gives it, or the start of that
+  std::string tensor;           ///< in the file
+  std::size_t first_row = 0;    ///< where the parameter starts in a tensor that holds several, one after the other
+  std::size_t first_layer = 0;  ///< the value of the first `*` in `parameter` that is 0 in `tensor`
+};
+
+namespace detail {
+
+/// What a pattern finds at the start of a name.
+struct Match {
+  std::vector<std::size_t> numbers;
+  std::string_view rest;
+};
+
+inline std::string_view next_word(std::string_view& name) {
+  const std::string_view word = name.substr(0, name.find('.'));
+  name.remove_prefix(std::min(word.size() + 1, name.size()));
+  return word;
+}
+
+inline std::optional<Match> match_start(std::string_view pattern, std::string_view name) {
+  Match match;
+  while (!pattern.empty()) {
+    const std::string_view wanted = next_word(pattern);
+    const std::string_view word = next_word(name);
+    if (wanted == "*") {
+      const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), match.numbers.emplace_back());
+      if (error != std::errc() || end != word.data() + word.size()) return std::nullopt;
+    } else if (wanted != word) {
+      return std::nullopt;
+    }
+  }
+  match.rest = name;
+  return match;
+}
+
+inline bool matches(std::string_view pattern, std::string_view name) {
+  const auto match = match_start(pattern, name);
+  return match && match->rest.empty();
+}
+
+/// `pattern` with its `*`s filled in, and the rest of the name. It takes the numbers that it uses out of `match`.
+inline std::string fill_in(std::string_view pattern, Match& match) {
+  std::string name;
+  while (!pattern.empty()) {
+    const std::string_view word = next_word(pattern);
+    const bool numbered = word == "*" && !match.numbers.empty();
+    name = joined(name, numbered ? concat(match.numbers.front()) : word);
+    if (numbered) match.numbers.erase(match.numbers.begin());
+  }
+  return joined(name, match.rest);
+}
+
+/// Where in a file a parameter lies.
+struct Slice {
+  const Parameter* parameter;
+  std::string tensor;
+  std::vector<std::size_t> leading;  ///< indices on the axes that the parameter lacks
+  std::size_t first_row;
+
+  /// Of its first value, in a tensor of that shape.
+  [[nodiscard]] std::size_t offset(std::span<const std::size_t> shape) const {
+    std::size_t at = 0;
+    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+      at = at * shape[axis] + (axis < leading.size() ? leading[axis] : 0) + (axis == leading.size() ? first_row : 0);
+    }
+    return at;
+  }
+};
+
+/// The places that `names` give a parameter, in their order. Without any it goes by its own name.
+inline std::vector<Slice> places_of(const Parameter& parameter, std::span<const TensorName> names) {
+  std::vector<Slice> places;
+  for (const TensorName& name : names) {
+    auto match = match_start(name.parameter, parameter.name);
+    if (!match) continue;
+    if (!match->numbers.empty()) {
+      if (match->numbers.front() < name.first_layer) continue;
+      match->numbers.front() -= name.first_layer;
+    }
+    std::string tensor = fill_in(name.tensor, *match);
+    places.push_back({&parameter, std::move(tensor), std::move(match->numbers), name.first_row});
+  }
+  if (places.empty()) places.push_back({&parameter, parameter.name, {}, 0});
+  return places;
+}
+
+/// For each tensor, the least shape that holds all its slices.
+inline std::map<std::string, std::vector<std::size_t>> shapes_of(std::span<const Slice> slices) {
+  std::map<std::string, std::vector<std::size_t>> shapes;
+  for (const Slice& slice : slices) {
+    std::vector<std::size_t> needed;
+    for (const std::size_t index : slice.leading) needed.push_back(index + 1);
+    needed.insert(needed.end(), slice.parameter->shape.begin(), slice.parameter->shape.end());
+    needed[slice.leading.size()] += slice.first_row;
+
+    std::vector<std::size_t>& shape = shapes.try_emplace(slice.tensor, needed).first->second;
+    const auto inner = static_cast<std::ptrdiff_t>(slice.leading.size() + 1);
+    if (shape.size() != needed.size() || !std::equal(needed.begin() + inner, needed.end(), shape.begin() + inner) ||
+        needed[slice.leading.size()] < slice.first_row) {
+      fail<MismatchError>("the names put ", slice.parameter->name, " into the tensor ", slice.tensor,
+                          ", where it does not fit");
+    }
+    std::ranges::transform(shape, needed, shape.begin(), [](std::size_t a, std::size_t b) { return std::max(a, b); });
+  }
+  return shapes;
+}
+
+}  // namespace detail
+}  // namespace gatefold

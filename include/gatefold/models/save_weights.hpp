@@ -1,0 +1,89 @@
+// Saves the parameters of any layer as safetensors.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <filesystem>
+#include <span>
+#include <stop_token>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "../core/progress.hpp"
+#include "../io/safetensors_writer.hpp"
+#include "names.hpp"
+
+namespace gatefold {
+
+/// How weights are saved.
+struct SaveOptions {
+  std::vector<TensorName> names{};  ///< which tensor holds which parameter; the first that applies counts
+  Progress progress{};              ///< counts weights
+  std::stop_token stop{};           ///< makes saving throw `Cancelled`
+};
+
+namespace detail {
+
+/// q8 goes to f32, which holds its values exactly.
+inline Element element_of(Format format) {
+  if (format == Format::bf16) return Element::bf16;
+  return format == Format::f16 ? Element::f16 : Element::f32;
+}
+
+/// The tensors that the slices make up. It puts the slices into the order in which their values are written.
+inline std::vector<TensorSpec> arrange(std::vector<Slice>& slices) {
+  std::ranges::sort(slices, {}, [](const Slice& s) { return std::tie(s.tensor, s.leading, s.first_row); });
+  std::vector<TensorSpec> specs;
+  auto slice = slices.begin();
+  for (const auto& [name, shape] : shapes_of(slices)) {
+    Element element = element_of(slice->parameter->format());
+    std::size_t filled = 0;
+    for (; slice != slices.end() && slice->tensor == name && slice->offset(shape) == filled; ++slice) {
+      if (element_of(slice->parameter->format()) != element) element = Element::f32;
+      filled += slice->parameter->size();
+    }
+    if (filled != count_elements(shape) || (slice != slices.end() && slice->tensor == name)) {
+      fail<MismatchError>("the names leave a gap or an overlap in the tensor ", name, ", at value ", filled);
+    }
+    specs.push_back({name, element, shape});
+  }
+  return specs;
+}
+
+inline void save_weights(const Inventory& inventory, const std::filesystem::path& path, const SaveOptions& options) {
+  std::vector<Slice> slices;
+  std::size_t total = 0;
+  for (const Parameter& parameter : inventory.parameters) {
+    if (parameter.create && !parameter.present()) continue;
+    slices.push_back(places_of(parameter, options.names).front());
+    total += parameter.size();
+  }
+  SafetensorsWriter writer(path, arrange(slices), {{"gatefold_version", "1"}});
+  std::vector<float> values;
+  std::size_t done = 0;
+  for (const Slice& slice : slices) {
+    const Parameter& parameter = *slice.parameter;
+    for (std::size_t first = 0; first < parameter.rows(); first += panel_rows) {
+      throw_if_stopped(options.stop, "saving");
+      const std::size_t count = std::min(panel_rows, parameter.rows() - first);
+      values.resize(count * parameter.columns());
+      parameter.read(first, count, values.data());
+      writer.append(values);
+    }
+    done += parameter.size();
+    if (options.progress) options.progress(done, total);
+  }
+  writer.commit();
+}
+
+}  // namespace detail
+
+/// Writes every parameter that is set to a safetensors file, which `load_weights` and PyTorch read. Values are kept
+/// exactly: q8 becomes f32. Settings are not saved. The file appears whole or not at all.
+template <class L>
+void save_weights(const L& layer, const std::filesystem::path& path, const SaveOptions& options = {}) {
+  detail::save_weights(detail::inventory_of(layer), path, options);
+}
+
+}  // namespace gatefold

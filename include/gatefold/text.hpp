@@ -1,0 +1,7 @@
+// The tokenizer, sampling and generation. Needs PCRE2 and utf8proc.
+#pragma once
+
+#include "io.hpp"
+#include "text/generate.hpp"
+#include "text/sampling.hpp"
+#include "text/tokenizer.hpp"

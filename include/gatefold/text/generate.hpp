@@ -1,0 +1,97 @@
+// Generates tokens and text.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
+#include <stop_token>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "../layers/session.hpp"
+#include "sampling.hpp"
+#include "tokenizer.hpp"
+
+namespace gatefold {
+
+/// How tokens are generated.
+struct GenerateOptions {
+  std::size_t max_tokens = 256;                    ///< new ones, an end token included
+  Sampling sampling{};                             ///< greedy by default
+  std::optional<std::vector<Token>> end_tokens{};  ///< by default the model's
+  Progress progress{};                             ///< counts the prompt's tokens
+  std::stop_token stop{};                          ///< makes the call throw `Cancelled`
+};
+
+/// Why generation ended.
+enum class Finish : std::uint8_t {
+  end_token,   ///< the model gave one
+  max_tokens,  ///< there are as many as asked for
+  callback,    ///< it returned false
+};
+
+/// What `generate` made.
+struct Generation {
+  std::vector<Token> tokens;           ///< the new ones, an end token included
+  std::string text;                    ///< their text without an end token, if a tokenizer was given
+  Finish finish = Finish::max_tokens;  ///< why there are no more
+};
+
+/// Feeds `prompt` to the session, after whatever it holds, and generates tokens. `on_token` gets each but an end token,
+/// and returns whether to go on. Afterwards the session holds the prompt and all the new tokens, ready for more input.
+///
+/// Throws as `Session::forward` does. After a `ContextFullError` the session holds every token that was given out.
+template <class Model>
+Generation generate(Session<Model>& session, const typename Session<Model>::Feed& prompt,
+                    const GenerateOptions& options = {}, const std::function<bool(Token)>& on_token = {}) {
+  Sampler sampler(options.sampling);
+  const std::vector<Token>& ends = options.end_tokens ? *options.end_tokens : session.model().info.end_tokens;
+  auto logits = session.forward(prompt, {.progress = options.progress, .stop = options.stop});
+  Generation result;
+  while (result.finish == Finish::max_tokens && result.tokens.size() < options.max_tokens) {
+    detail::throw_if_stopped(options.stop, "generation");
+    if (session.context() != endless) detail::check_room(session.context(), session.position(), 1);
+    const Token token = sampler.sample({logits.data(), logits.size()}, session.tokens(), session.position());
+    result.tokens.push_back(token);
+    if (std::ranges::count(ends, token) != 0) {
+      result.finish = Finish::end_token;
+    } else if (on_token && !on_token(token)) {
+      result.finish = Finish::callback;
+    }
+    const bool more = result.finish == Finish::max_tokens && result.tokens.size() < options.max_tokens;
+    session.forward_into({token}, logits.slice(0, more ? 1 : 0));
+  }
+  return result;
+}
+
+/// The same for text. The tokenizer's special tokens, such as a start token, are added only to the first prompt of a
+/// session. `on_text` is called for each token with the whole characters that it completes, which may be none, and once
+/// more at the end if bytes remain.
+template <class Model>
+Generation generate(Session<Model>& session, const Tokenizer& tokenizer, std::string_view prompt,
+                    const GenerateOptions& options = {}, const std::function<bool(std::string_view)>& on_text = {}) {
+  if (prompt.empty()) detail::fail<InputError>("the prompt is empty");
+  const std::vector<Token> tokens = tokenizer.encode(prompt, {.add_special_tokens = session.position() == 0});
+  TextStream stream(tokenizer, tokens);
+  std::string text;
+  const auto give = [&](const std::string& piece) {
+    text += piece;
+    return !on_text || on_text(piece);
+  };
+  Generation result = generate(session, tokens, options, [&](Token token) {
+    // A model's vocabulary is often padded beyond the tokenizer's, with ids that have no text.
+    return give(static_cast<std::size_t>(token) < tokenizer.size() ? stream.push(token) : "");
+  });
+  if (const std::string rest = stream.finish(); !rest.empty()) {
+    text += rest;
+    if (on_text && result.finish != Finish::callback) on_text(rest);
+  }
+  result.text = std::move(text);
+  return result;
+}
+
+}  // namespace gatefold

@@ -1,0 +1,23 @@
+add_library(test_settings INTERFACE)
+target_include_directories(test_settings INTERFACE "${CMAKE_CURRENT_SOURCE_DIR}")
+target_compile_definitions(test_settings INTERFACE "GATEFOLD_FIXTURES=\"${CMAKE_CURRENT_SOURCE_DIR}/fixtures\"")
+target_link_libraries(test_settings INTERFACE gatefold::text gatefold_kernels gatefold_warnings)
+# The kernels are optimised in their own library. The rest costs more to optimise than to run.
+target_compile_options(test_settings INTERFACE $<$<NOT:$<CXX_COMPILER_ID:MSVC>>:-O0>)
+
+file(GLOB sources CONFIGURE_DEPENDS */*_test.cpp)
+add_executable(gatefold_tests main.cpp support/allocations.cpp support/models.cpp size_errors.cpp ${sources})
+target_link_libraries(gatefold_tests PRIVATE test_settings doctest::doctest)
+gatefold_model_type(gatefold_tests CHECKPOINT fixtures/checkpoints/granitemoe NAME Generated HEADER generated_type.hpp)
+
+foreach(room IN ITEMS core kernels layers moe io models text)
+  add_test(NAME ${room} COMMAND gatefold_tests "--source-file=*/tests/${room}/*")
+  set_tests_properties(${room} PROPERTIES FAIL_REGULAR_EXPRESSION "test cases: +0 ")
+endforeach()
+
+add_test(NAME download COMMAND "${CMAKE_COMMAND}" -P "${CMAKE_CURRENT_SOURCE_DIR}/download_test.cmake")
+
+if(NOT MSVC)
+  add_test(NAME size_errors COMMAND "${CMAKE_COMMAND}" "-DCOMPILER=${CMAKE_CXX_COMPILER}"
+    "-DINCLUDES=$<TARGET_PROPERTY:gatefold_tests,INCLUDE_DIRECTORIES>" -P "${CMAKE_CURRENT_SOURCE_DIR}/size_errors_test.cmake")
+endif()

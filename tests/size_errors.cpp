@@ -1,0 +1,28 @@
+// Sizes that must agree, and here do. size_errors_test.cmake compiles each case with 104 in the place of `second`.
+#include <gatefold/gatefold.hpp>
+
+using namespace gatefold;
+
+constexpr std::size_t second = 72;
+
+using Norm = RMSNorm<72>;
+using Table = Embedding<72, 72>;
+constexpr Heads heads{.query = 2, .kv = 1, .width = 4};
+
+static_assert(sizeof(MoE<TopKRouter<second, 4, 2>, SwiGLU<72, 8>>) > 0);              // case
+static_assert(sizeof(TopKRouter<8, 72, second>) > 0);                                 // case
+static_assert(sizeof(PreNormBlock<Norm, Attention<second, heads>, Norm>) > 0);        // case
+static_assert(sizeof(PreNormBlock<Norm, Norm, FFN<second, 8>>) > 0);                  // case
+static_assert(sizeof(Attention<8, Heads{second, 72, 4}>) > 0);                        // case
+static_assert(sizeof(Repeat<2, Linear<72, second>>) > 0);                             // case
+static_assert(sizeof(Stack<Norm, Linear<second, 8>>) > 0);                            // case
+static_assert(sizeof(Decoder<Embedding<9, second>, Norm, Norm, Linear<72, 9>>) > 0);  // case
+static_assert(sizeof(Decoder<Table, Norm, Linear<second, 72>>) > 0);                  // case
+static_assert(sizeof(Decoder<Table, Norm, Norm, Linear<72, second>>) > 0);            // case
+
+void operations(const Tensor<float, 2, 72>& rows) {
+  matmul(rows, Tensor<float, second, 2>());  // case
+  top_k<second>(rows);  // case
+  split_heads<second>(rows);  // case
+  static_cast<void>(Input<second>(rows));  // case
+}

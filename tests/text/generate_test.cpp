@@ -1,0 +1,156 @@
+// Sampling against its probabilities, and generation against transformers.
+#include <doctest/doctest.h>
+
+#include <gatefold/text.hpp>
+#include <numeric>
+
+#include "support/models.hpp"
+#include "support/numbers.hpp"
+
+using namespace gatefold;
+using namespace gatefold::test;
+
+namespace {
+
+/// Draws from tokens of the probabilities 0.1, 0.4, 0.2, 0.3 and 0, and expects these weights.
+void check_shares(const Sampling& sampling, Doubles expected) {
+  constexpr int draws = 10000;
+  const std::vector logits{std::log(0.1F), std::log(0.4F), std::log(0.2F), std::log(0.3F), -INFINITY};
+  Sampler sampler(sampling);
+  Doubles counts(5);
+  for (std::uint64_t draw = 0; draw < draws; ++draw)
+    ++counts.at(static_cast<std::size_t>(sampler.sample(logits, {}, draw)));
+  const double total = std::accumulate(expected.begin(), expected.end(), 0.0);
+  for (std::size_t token = 0; token < 5; ++token) {
+    const double p = expected[token] / total;
+    CHECK(std::abs(counts[token] - draws * p) <= 4 * std::sqrt(draws * p * (1 - p)));  // four standard deviations
+  }
+}
+
+std::vector<Token> prompt_of(const std::string& name) {
+  std::vector<Token> prompt = reference_tokens(name);
+  prompt.resize(8);
+  return prompt;
+}
+
+const std::vector<Token> no_ends;
+
+}  // namespace
+
+TEST_CASE("each step of sampling gives its distribution") {
+  check_shares({}, {0, 1, 0, 0, 0});
+  check_shares({.temperature = 1}, {1, 4, 2, 3, 0});
+  check_shares({.temperature = 0.5}, {1, 16, 4, 9, 0});
+  check_shares({.temperature = 1e-300}, {0, 1, 0, 0, 0});
+  check_shares({.temperature = 1, .top_k = 3}, {0, 4, 2, 3, 0});
+  check_shares({.temperature = 1, .top_p = 0.69}, {0, 4, 0, 3, 0});
+  check_shares({.temperature = 1, .top_p = 0.71}, {0, 4, 2, 3, 0});
+  check_shares({.temperature = 1, .min_p = 0.51}, {0, 4, 0, 3, 0});
+  check_shares({.temperature = 1, .top_k = 2, .top_p = 0.55}, {0, 1, 0, 0, 0});  // top-p sees 4/7 and 3/7
+}
+
+TEST_CASE("top-p keeps a token of a flat distribution, however small it is") {
+  for (std::size_t size = 1; size < 200; ++size) {
+    CHECK(Sampler({.temperature = 1, .top_p = 1e-30}).sample(std::vector<float>(size), {}, size) == 0);
+  }
+}
+
+TEST_CASE("the repetition penalty counts a token once, on either side of zero") {
+  Sampler sampler({.repetition_penalty = 2});
+  CHECK(sampler.sample(std::vector{4.0F, 2.1F}, std::vector{0}, 0) == 1);
+  CHECK(sampler.sample(std::vector{4.0F, 1.9F}, std::vector{0, 0}, 0) == 0);
+  CHECK(sampler.sample(std::vector{-1.0F, -1.9F}, std::vector{0}, 0) == 1);
+}
+
+TEST_CASE("impossible settings and logits are refused") {
+  CHECK_REFUSED(InputError, "temperature", Sampler({.temperature = -1}));
+  CHECK_REFUSED(InputError, "top_p", Sampler({.top_p = 0}));
+  CHECK_REFUSED(InputError, "min_p", Sampler({.min_p = NAN}));
+  CHECK_REFUSED(InputError, "penalty", Sampler({.repetition_penalty = 0}));
+  CHECK_REFUSED(InputError, "token 1 is nan", Sampler().sample(std::vector{1.0F, NAN}, {}, 0));
+  CHECK_REFUSED(InputError, "no token", Sampler().sample(std::vector{-INFINITY}, {}, 0));
+}
+
+TEST_CASE("generation_config.json recommends sampling as transformers reads it") {
+  const auto from = [](const char* text) { return recommended_sampling({"", {}, "", text}); };
+  CHECK(from(R"({"temperature": 0.6})").temperature == 0);
+  const Sampling sampling = from(R"({"do_sample": true, "temperature": 0.6, "top_p": 0.9})");
+  CHECK(Doubles{sampling.temperature, sampling.top_p, static_cast<double>(sampling.top_k)} == Doubles{0.6, 0.9, 50});
+  CHECK_REFUSED(UnsupportedError, "num_beams is 4", from(R"({"num_beams": 4})"));
+}
+
+TEST_CASE("greedy generation gives transformers' tokens") {
+  for (const std::string name : {"llama", "llama_tied", "mixtral", "granitemoe"}) {
+    const AnyModel model = load_tiny(checkpoint(name));
+    Session session{model, {.context = 24}};
+    const Generation result = generate(session, prompt_of(name), {.max_tokens = 16, .end_tokens = no_ends});
+    CHECK(result.tokens == reference_tokens(name, "greedy"));
+    CHECK(result.finish == Finish::max_tokens);
+    CHECK(std::ranges::equal(session.tokens().last(16), result.tokens));
+  }
+}
+
+TEST_CASE("generation ends at any end token, at the callback's word, at a full context and when cancelled") {
+  AnyModel model = load_tiny(checkpoint("mixtral"));
+  const std::vector<Token> greedy = reference_tokens("mixtral", "greedy");
+  REQUIRE(std::ranges::count(std::span(greedy).first(3), greedy[3]) == 0);
+  model.info.end_tokens = {999, greedy[3]};
+  Session session{model, {.context = 14}};
+  std::vector<Token> given;
+  std::size_t limit = 100;
+  const auto attempt = [&](const GenerateOptions& options) {
+    given.clear();
+    session.reset();
+    return generate(session, prompt_of("mixtral"), options, [&](Token token) {
+      given.push_back(token);
+      return given.size() < limit;
+    });
+  };
+  CHECK(attempt({}).finish == Finish::end_token);
+  CHECK(std::ranges::equal(given, std::span(greedy).first(3)));
+  CHECK(session.tokens().back() == greedy[3]);
+
+  CHECK_REFUSED(ContextFullError, "14 of its 14", attempt({.end_tokens = no_ends}));
+  CHECK(std::ranges::equal(given, session.tokens().last(6)));
+
+  std::stop_source source;
+  CHECK_THROWS_AS(
+      attempt({.progress = [&](std::size_t, std::size_t) { source.request_stop(); }, .stop = source.get_token()}),
+      Cancelled);
+
+  limit = 2;
+  CHECK(attempt({}).finish == Finish::callback);
+  CHECK(session.position() == 10);
+}
+
+TEST_CASE("a seed gives the same tokens, in one call or in two") {
+  const AnyModel model = load_tiny(checkpoint("granitemoe"));
+  Session session{model};
+  const auto sampled = [&](const std::vector<Token>& prompt, std::size_t count, std::uint64_t seed) {
+    const Sampling sampling{.temperature = 2, .repetition_penalty = 1.5, .seed = seed};
+    return generate(session, prompt, {.max_tokens = count, .sampling = sampling, .end_tokens = no_ends}).tokens;
+  };
+  const std::vector<Token> whole = sampled({1, 2}, 20, 7);
+  session.rewind(11);
+  CHECK(std::ranges::equal(sampled({whole[9]}, 10, 7), std::span(whole).last(10)));
+  session.reset();
+  CHECK(sampled({1, 2}, 20, 8) != whole);
+}
+
+TEST_CASE("streamed text is whole characters that add up to the decoded tokens") {
+  const AnyModel model = load_tiny(checkpoint("llama"));
+  const Tokenizer tokenizer(std::filesystem::path(GATEFOLD_FIXTURES) / "tokenizers" / "byte_level");
+  Session session{model};
+  CHECK_REFUSED(InputError, "the prompt is empty", generate(session, tokenizer, ""));
+  CHECK_REFUSED(InputError, "UTF-8", generate(session, tokenizer, "a\xff"));
+  std::string streamed;
+  const Generation result = generate(session, tokenizer, "今天天气真好", {.max_tokens = 60, .end_tokens = no_ends},
+                                     [&](std::string_view piece) {
+                                       CHECK_NOTHROW(tokenizer.encode(piece));
+                                       streamed += piece;
+                                       return true;
+                                     });
+  CHECK(streamed == tokenizer.decode(result.tokens));
+  CHECK(result.text == streamed);
+  CHECK(session.position() == tokenizer.encode("今天天气真好").size() + 60);
+}
