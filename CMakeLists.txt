@@ -62,7 +62,7 @@ gatefold_add_kernels(gatefold_kernels)
 target_link_libraries(gatefold_kernels PRIVATE gatefold_warnings)
 
 enable_testing()
-foreach(folder IN ITEMS tests examples benchmarks)
+foreach(folder IN ITEMS examples benchmarks tests)
   string(TOUPPER "GATEFOLD_BUILD_${folder}" wanted)
   if(${wanted})
     add_subdirectory(${folder})

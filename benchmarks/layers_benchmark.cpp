@@ -55,7 +55,9 @@ void report(benchmark::State& state, const char* unit, std::size_t each_iteratio
   state.counters[unit] = {static_cast<double>(each_iteration) * 1e-9, benchmark::Counter::kIsIterationInvariantRate};
 }
 
-std::size_t argument(const benchmark::State& state, std::size_t index) { return static_cast<std::size_t>(state.range(index)); }
+std::size_t argument(const benchmark::State& state, std::size_t index) {
+  return static_cast<std::size_t>(state.range(index));
+}
 
 /// Runs a seeded layer on so many tokens, taking turns among 64 inputs. Returns the bytes of its weights.
 template <class L>
@@ -78,7 +80,8 @@ template <class L>
 void products(benchmark::State& state) {
   const std::size_t tokens = argument(state, 1);
   const bool has_head = gf::TokenLayer<L>;  // which runs for the last token alone
-  const std::size_t bytes = time_layer<L>(state, static_cast<gf::Format>(state.range(0)), tokens, has_head ? 1 : tokens);
+  const std::size_t bytes =
+      time_layer<L>(state, static_cast<gf::Format>(state.range(0)), tokens, has_head ? 1 : tokens);
   report(state, "GOP", 2 * (tokens * L::active_parameters - (has_head ? (tokens - 1) * vocabulary * width : 0)));
   if (tokens == 1) report(state, "GB", bytes * L::active_parameters / L::parameters);
 }
@@ -151,7 +154,9 @@ void add_products(const char* name) {
       ->UseRealTime();
 }
 
-void add_operation(const char* name, void (*apply)(gf::Input<width>)) { benchmark::RegisterBenchmark(name, operation, apply); }
+void add_operation(const char* name, void (*apply)(gf::Input<width>)) {
+  benchmark::RegisterBenchmark(name, operation, apply);
+}
 
 }  // namespace
 
@@ -180,4 +185,5 @@ int main(int argc, char** argv) {
   benchmark::Initialize(&argc, argv);
   if (benchmark::ReportUnrecognizedArguments(argc, argv)) return 1;
   benchmark::RunSpecifiedBenchmarks();
+  return 0;
 }

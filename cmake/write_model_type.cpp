@@ -12,6 +12,7 @@ int main(int argc, char** argv) try {
       gatefold::detail::concat("// Written by gatefold_model_type.\n#pragma once\n\n#include <gatefold/io.hpp>\n\n",
                                "using ", argv[2], " = ", type, ";\n"));
   header.commit();
+  return 0;
 } catch (const std::exception& error) {
   std::cerr << "gatefold_model_type: " << error.what() << '\n';
   return 1;

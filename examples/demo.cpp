@@ -37,6 +37,7 @@ int main(int argc, char** argv) try {
   std::cout << "\n\n"
             << std::fixed << std::setprecision(1) << static_cast<double>(answer.tokens.size()) / time.count()
             << " tokens a second, on " << session.threads() << " threads with the SIMD path " << session.simd() << '\n';
+  return 0;
 } catch (const std::exception& error) {
   std::cerr << "demo: " << error.what() << '\n';
   return 1;

@@ -33,4 +33,5 @@ int main() {
   }
   std::printf("the weighted sum:            %7.3f %7.3f %7.3f %7.3f\n", result(0, 0), result(0, 1), result(0, 2),
               result(0, 3));
+  return 0;
 }

@@ -99,4 +99,5 @@ void show(const char* name) {
 int main() {
   show<Model>("softmax");
   show<SigmoidModel>("sigmoid");
+  return 0;
 }

@@ -6,8 +6,10 @@ target_link_libraries(test_settings INTERFACE gatefold::text gatefold_kernels ga
 target_compile_options(test_settings INTERFACE $<$<NOT:$<CXX_COMPILER_ID:MSVC>>:-O0>)
 
 file(GLOB sources CONFIGURE_DEPENDS */*_test.cpp)
-add_executable(gatefold_tests main.cpp support/allocations.cpp support/models.cpp size_errors.cpp ${sources})
-target_link_libraries(gatefold_tests PRIVATE test_settings doctest::doctest)
+add_library(tiny_models STATIC support/models.cpp)
+target_link_libraries(tiny_models PUBLIC test_settings)
+add_executable(gatefold_tests main.cpp support/allocations.cpp size_errors.cpp snippets.cpp ${sources})
+target_link_libraries(gatefold_tests PRIVATE tiny_models doctest::doctest)
 gatefold_model_type(gatefold_tests CHECKPOINT fixtures/checkpoints/granitemoe NAME Generated HEADER generated_type.hpp)
 
 foreach(room IN ITEMS core kernels layers moe io models text)
@@ -20,4 +22,23 @@ add_test(NAME download COMMAND "${CMAKE_COMMAND}" -P "${CMAKE_CURRENT_SOURCE_DIR
 if(NOT MSVC)
   add_test(NAME size_errors COMMAND "${CMAKE_COMMAND}" "-DCOMPILER=${CMAKE_CXX_COMPILER}"
     "-DINCLUDES=$<TARGET_PROPERTY:gatefold_tests,INCLUDE_DIRECTORIES>" -P "${CMAKE_CURRENT_SOURCE_DIR}/size_errors_test.cmake")
+endif()
+
+file(GLOB documents CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/README.md" "${PROJECT_SOURCE_DIR}/docs/*.md")
+add_custom_command(OUTPUT snippets.cpp
+  COMMAND "${CMAKE_COMMAND}" "-DDOCUMENTS=${documents}" -DOUTPUT=snippets.cpp -P "${CMAKE_CURRENT_SOURCE_DIR}/snippets.cmake"
+  DEPENDS ${documents} snippets.cmake VERBATIM)
+set_source_files_properties(snippets.cpp PROPERTIES COMPILE_OPTIONS $<$<NOT:$<CXX_COMPILER_ID:MSVC>>:-w>)
+
+if(GATEFOLD_BUILD_EXAMPLES)
+  add_library(tiny_program_model STATIC support/program_model.cpp)
+  target_link_libraries(tiny_program_model PRIVATE tiny_models)
+  foreach(name IN ITEMS generate tokenize score bench)
+    add_executable(tiny_${name})
+    target_link_libraries(tiny_${name} PRIVATE ${name}_main tiny_program_model)
+    add_dependencies(gatefold_tests tiny_${name})
+  endforeach()
+  add_dependencies(gatefold_tests five_experts own_parts llama_shapes)
+  add_test(NAME programs COMMAND "${CMAKE_COMMAND}" "-DBIN=$<TARGET_FILE_DIR:tiny_generate>"
+    -P "${CMAKE_CURRENT_SOURCE_DIR}/programs_test.cmake")
 endif()

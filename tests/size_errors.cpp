@@ -22,7 +22,7 @@ static_assert(sizeof(Decoder<Table, Norm, Norm, Linear<72, second>>) > 0);      
 
 void operations(const Tensor<float, 2, 72>& rows) {
   matmul(rows, Tensor<float, second, 2>());  // case
-  top_k<second>(rows);  // case
-  split_heads<second>(rows);  // case
-  static_cast<void>(Input<second>(rows));  // case
+  top_k<second>(rows);                       // case
+  split_heads<second>(rows);                 // case
+  static_cast<void>(Input<second>(rows));    // case
 }

@@ -33,6 +33,8 @@ add_library(program STATIC program.cpp)
 target_link_libraries(program PUBLIC gatefold::text gatefold_kernels gatefold_warnings CLI11::CLI11)
 
 foreach(name IN ITEMS generate tokenize score bench)
-  add_executable(${name} ${name}.cpp)
-  target_link_libraries(${name} PRIVATE program program_model)
+  add_library(${name}_main OBJECT ${name}.cpp)  # the tests link it with other models
+  target_link_libraries(${name}_main PUBLIC program)
+  add_executable(${name})
+  target_link_libraries(${name} PRIVATE ${name}_main program_model)
 endforeach()

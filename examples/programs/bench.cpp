@@ -53,7 +53,7 @@ int main(int argc, char** argv) {
 
   return program.run(argc, argv, [&] {
     std::vector<gf::Token> text;
-    if (!text_file.empty()) text = gf::Tokenizer(program.folder).encode(read_text(text_file));
+    if (!text_file.empty()) text = program.tokenizer().encode(read_text(text_file));
     if (!text_file.empty() && text.empty()) throw gf::InputError(text_file.string() + ": is empty");
     const gf::AnyModel model = program.load();
     const gf::SessionOptions options = program.session(depth + std::max(prefill, decode));

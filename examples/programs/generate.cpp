@@ -29,7 +29,7 @@ int main(int argc, char** argv) {
 
   return program.run(argc, argv, [&] {
     const gf::AnyModel model = program.load();
-    const gf::Tokenizer tokenizer(program.folder);
+    const gf::Tokenizer tokenizer = program.tokenizer();
     const gf::Sampling own = gf::recommended_sampling(model.info);
     const bool filtered = top_k || top_p || min_p;
     options.sampling = {.temperature = temperature.value_or(own.temperature == 0 && filtered ? 1 : own.temperature),

@@ -9,9 +9,9 @@
 #include "model.hpp"
 
 Program::Program(const std::string& name, const std::string& description)
-    : flags(description, name), folder(default_folder()) {
+    : flags(description, name), folder_(default_folder()) {
   flags.option_defaults()->always_capture_default();
-  flags.add_option("--model", folder, "The checkpoint's folder")->envname("GATEFOLD_MODEL")->required(folder.empty());
+  flags.add_option("--model", folder_, "The checkpoint's folder")->envname("GATEFOLD_MODEL")->required(folder_.empty());
   flags.add_option("--weights", weights_, "f32, f16, bf16 or q8 (default: as stored)");
   flags.add_option("--threads", threads_, "0 takes every usable CPU")->check(is_count);
   flags.add_option("--cache", cache_, "The KV cache's format: f32 or f16");
@@ -37,8 +37,10 @@ int Program::run(int argc, char** argv, const std::function<void()>& body) {
 gf::AnyModel Program::load() const {
   gf::LoadOptions options{.threads = threads_, .progress = progress_bar("loading")};
   if (!weights_.empty()) options.weights = gf::parse_format(weights_);
-  return load_model(folder, options);
+  return load_model(folder_, options);
 }
+
+gf::Tokenizer Program::tokenizer() const { return gf::Tokenizer(folder_); }
 
 gf::SessionOptions Program::session(std::size_t context) const {
   return {.context = std::max<std::size_t>(context, 1),

@@ -16,7 +16,6 @@ inline const CLI::Range is_count(0LL, 1LL << 30);
 class Program {
  public:
   CLI::App flags;
-  std::filesystem::path folder;
 
   Program(const std::string& name, const std::string& description);
 
@@ -24,9 +23,11 @@ class Program {
   int run(int argc, char** argv, const std::function<void()>& body);
 
   [[nodiscard]] gf::AnyModel load() const;
+  [[nodiscard]] gf::Tokenizer tokenizer() const;
   [[nodiscard]] gf::SessionOptions session(std::size_t context) const;
 
  private:
+  std::filesystem::path folder_;
   std::string weights_;
   std::string cache_ = "f32";
   std::string simd_;

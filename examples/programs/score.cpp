@@ -66,7 +66,7 @@ int main(int argc, char** argv) {
 
   return program.run(argc, argv, [&] {
     const std::vector<gf::Token> ids =
-        ids_file.empty() ? gf::Tokenizer(program.folder).encode(read_text(text_file)) : read_ids(ids_file);
+        ids_file.empty() ? program.tokenizer().encode(read_text(text_file)) : read_ids(ids_file);
     const gf::AnyModel model = program.load();
     gf::Session session{model, program.session(out.empty() ? std::min(context, ids.size()) : ids.size())};
     if (out.empty()) {

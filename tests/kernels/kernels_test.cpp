@@ -52,16 +52,32 @@ struct Packed {
   }
 };
 
-/// What a q8 product takes its inputs to be.
+/// What a q8 product takes its inputs to be: S H of the rounded blocks, with H from its definition.
 Doubles as_quantized(const Kernels& kernels, const std::vector<float>& rows, std::size_t columns) {
   Doubles result;
   std::vector<Q8Inputs> blocks(divide_up(columns, q8_block));
   for (std::size_t row = 0; row < rows.size(); row += columns) {
     kernels.quantize(&rows[row], columns, blocks.data());
-    for (std::size_t c = 0; c < columns; ++c)
-      result.push_back(double{blocks[c / 32].scale} * blocks[c / 32].values[c % 32]);
+    for (std::size_t c = 0; c < columns; ++c) {
+      const Q8Inputs& block = blocks[c / 32];
+      double sum = 0;
+      for (std::size_t i = 0; i < 32; ++i) sum += block.values[i] * (std::popcount(i & c) % 2 == 0 ? 1.0 : -1.0);
+      result.push_back(sum * block.scale * q8_signs[c % 32]);
+    }
   }
   return result;
+}
+
+/// Blocks of which every rounded value is at an end of its range.
+std::vector<float> extreme_blocks(std::size_t count, std::uint64_t seed, float size) {
+  std::vector<float> values;
+  while (count-- > 0) {
+    float block[q8_block];
+    std::ranges::transform(noise(q8_block, seed + count), block, [&](float x) { return std::copysign(size / 32, x); });
+    hadamard(block);
+    std::ranges::transform(block, q8_signs, std::back_inserter(values), std::multiplies());
+  }
+  return values;
 }
 
 constexpr Format formats[] = {Format::f32, Format::f16, Format::bf16, Format::q8};
@@ -84,8 +100,11 @@ TEST_CASE("a product is the sum of its stored values, and the same for a token i
         const Packed packed(kernels, format, noise(rows * columns, 1), columns);
         const std::vector<float> inputs = noise(19 * columns, 2);
         const std::vector<float> all = packed.times(inputs);
-        const Doubles seen = format == Format::q8 ? as_quantized(kernels, inputs, columns) : doubles(inputs);
-        CHECK(error_of(all, product(seen, doubles(packed.values()), columns)) < f32_error);
+        const bool rounds = format == Format::q8;
+        const Doubles seen = rounds ? as_quantized(kernels, inputs, columns) : doubles(inputs);
+        // In a block that is not full, q8's rounding errors reach the padding, where two of them multiply.
+        const double allowed = rounds && columns % q8_block != 0 ? 1.0 / 127 / 127 : f32_error;
+        CHECK(error_of(all, product(seen, doubles(packed.values()), columns)) < allowed);
         for (std::size_t tokens = 1; tokens < 19; ++tokens) {
           CHECK(same_bits(packed.times(std::span(inputs).last(tokens * columns)), std::span(all).last(tokens * rows)));
         }
@@ -94,42 +113,45 @@ TEST_CASE("a product is the sum of its stored values, and the same for a token i
   });
 }
 
-TEST_CASE("each format keeps weights to half of its step") {
+TEST_CASE("each format keeps weights to its precision") {
   const std::vector<float> weights = noise(std::size_t{47} * 75, 3);
   on_each_path([&](const Kernels& kernels) {
     CHECK(Packed(kernels, Format::f32, weights, 75).values() == weights);
     CHECK(error_of(Packed(kernels, Format::f16, weights, 75).values(), weights) <= 0x1p-11);
     CHECK(error_of(Packed(kernels, Format::bf16, weights, 75).values(), weights) <= 0x1p-8);
-    // The coarsest scale that is tried has 121 steps. The finest may clip by one.
-    CHECK(error_of(Packed(kernels, Format::q8, weights, 75).values(), weights) <= 1.0 / 120);
+    // The rotation makes q8's errors normal, with a deviation of about 1/350 here.
+    CHECK(error_of(Packed(kernels, Format::q8, weights, 75).values(), weights) <= 5.0 / 350);
   });
 }
 
-TEST_CASE("q8 has less error than scaling each block by its largest weight") {
-  const std::vector<float> weights = noise(std::size_t{64} * 256, 4, 0.02F);
-  const std::vector<float> ours = Packed(find_kernels(), Format::q8, weights, 256).values();
-  double our_error = 0;
-  double plain_error = 0;
-  for (std::size_t at = 0; at < weights.size(); ++at) {
-    double scale = 0;
-    for (const float weight : std::span(weights).subspan(at / 32 * 32, 32))
-      scale = std::max(scale, std::abs(weight) / 127.0);
-    plain_error += std::pow(std::round(weights[at] / scale) * scale - weights[at], 2);
-    our_error += std::pow(ours[at] - weights[at], 2);
+TEST_CASE("q8 has less error than scaling each block by its largest weight, and much less with outliers") {
+  for (const auto& [outlier, share] : {std::pair{1.0F, 0.9}, {30.0F, 0.3}}) {
+    std::vector<float> weights = noise(std::size_t{64} * 256, 4, 0.02F);
+    for (std::uint64_t term = 5; term < 16; ++term) {  // twelve terms are as good as normal
+      std::ranges::transform(weights, noise(weights.size(), term, 0.02F), weights.begin(), std::plus());
+    }
+    for (std::size_t at = 7; at < weights.size(); at += 32) weights[at] *= outlier;
+    const std::vector<float> ours = Packed(find_kernels(), Format::q8, weights, 256).values();
+    double our_error = 0;
+    double plain_error = 0;
+    for (std::size_t at = 0; at < weights.size(); ++at) {
+      double scale = 0;
+      for (const float weight : std::span(weights).subspan(at / 32 * 32, 32))
+        scale = std::max(scale, std::abs(weight) / 127.0);
+      plain_error += std::pow(std::round(weights[at] / scale) * scale - weights[at], 2);
+      our_error += std::pow(ours[at] - weights[at], 2);
+    }
+    CHECK(our_error < share * plain_error);
   }
-  CHECK(our_error < 0.9 * plain_error);
 }
 
 TEST_CASE("q8 sums do not saturate, whatever the signs and sizes") {
   on_each_path([](const Kernels& kernels) {
-    for (const float size : {1e-3F, 1.0F, 1e6F}) {
-      std::vector<float> weights = noise(std::size_t{40} * 64, 5);
-      std::vector<float> inputs = noise(std::size_t{40} * 64, 6);
-      for (float& weight : weights) weight = std::copysign(size, weight);
-      for (float& input : inputs) input = std::copysign(1e20F, input);
-      // Every value is at the end of its range. An input's step is 1/63 of that.
-      CHECK(error_of(Packed(kernels, Format::q8, weights, 64).times(inputs),
-                     product(doubles(inputs), doubles(weights), 64)) < 0.02);
+    for (const float size : {1e-2F, 1.0F, 1e6F}) {
+      const std::vector<float> weights = extreme_blocks(80, 100, size);
+      const std::vector<float> inputs = extreme_blocks(80, 200, 1e20F);
+      const Doubles expected = product(doubles(inputs), doubles(weights), 64);
+      CHECK(error_of(Packed(kernels, Format::q8, weights, 64).times(inputs), expected) < 1.0 / 63);  // an input's step
     }
   });
 }

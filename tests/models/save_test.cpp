@@ -114,7 +114,8 @@ TEST_CASE("a saved model loads again with the same bits, under the checkpoint's 
     const detail::TensorFiles original(checkpoint(name));
     const detail::TensorFiles saved(folder.path() / "new folder");
     CHECK(std::ranges::equal(original.tensors(), saved.tensors(), [&](const auto& a, const auto& b) {
-      return a.first == b.first && a.second.shape == b.second.shape && (a.second.element == b.second.element || a.second.shape.size() == 1);
+      return a.first == b.first && a.second.shape == b.second.shape &&
+             (a.second.element == b.second.element || a.second.shape.size() == 1);
     }));
   }
 }

@@ -1,8 +1,9 @@
 // The exceptions that the library throws.
 #pragma once
 
-#include <array>
 #include <charconv>
+#include <cstddef>
+#include <initializer_list>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -54,27 +55,48 @@ class Cancelled : public Error {
 
 namespace detail {
 
-inline void append(std::string& text, std::string_view part) { text += part; }
+/// A string or a number in a message. Messages are put together out of line, so that each place that throws stays
+/// small.
+class Piece {
+ public:
+  Piece(const char* text) : text_(text) {}
+  Piece(std::string_view text) : text_(text) {}
+  Piece(const std::string& text) : text_(text) {}
 
-template <class Number>
-  requires std::is_arithmetic_v<Number>
-void append(std::string& text, Number number) {
-  std::array<char, 32> digits{};
-  text.append(digits.data(), std::to_chars(digits.data(), digits.data() + digits.size(), number).ptr);
+  template <class Number>
+    requires std::is_arithmetic_v<Number>
+  [[gnu::noinline]] Piece(Number number)
+      : size_(static_cast<std::size_t>(std::to_chars(digits_, digits_ + sizeof digits_, number).ptr - digits_)) {}
+
+  [[nodiscard]] std::string_view text() const { return size_ != 0 ? std::string_view(digits_, size_) : text_; }
+
+ private:
+  std::string_view text_;
+  char digits_[32];
+  std::size_t size_ = 0;
+};
+
+[[gnu::noinline]] inline std::string join(std::initializer_list<Piece> pieces) {
+  std::string text;
+  for (const Piece& piece : pieces) text += piece.text();
+  return text;
+}
+
+template <class E>
+[[noreturn, gnu::cold, gnu::noinline]] void throw_joined(std::initializer_list<Piece> pieces) {
+  throw E(join(pieces));
 }
 
 /// Joins strings and numbers, whatever the program's locale.
 template <class... Parts>
-std::string concat(const Parts&... parts) {
-  std::string text;
-  (append(text, parts), ...);
-  return text;
+[[gnu::noinline]] std::string concat(const Parts&... parts) {
+  return join({Piece(parts)...});
 }
 
 /// Throws an `E` whose message is the parts joined.
 template <class E, class... Parts>
-[[noreturn]] void fail(const Parts&... parts) {
-  throw E(concat(parts...));
+[[noreturn, gnu::cold, gnu::noinline]] void fail(const Parts&... parts) {
+  throw_joined<E>({Piece(parts)...});
 }
 
 }  // namespace detail

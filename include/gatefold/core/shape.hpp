@@ -29,7 +29,8 @@ consteval std::size_t common_extent() {
 template <std::size_t Heads, std::size_t Total>
 consteval void check_divides() {
   // A compiler prints the two sides of the comparison that fails, so those are the sizes, not the remainder.
-  static_assert((Total % Heads == 0 ? Total : Heads) == Total, "gatefold: the heads must divide the channels or query heads");
+  static_assert((Total % Heads == 0 ? Total : Heads) == Total,
+                "gatefold: the heads must divide the channels or query heads");
 }
 
 /// A shape as "(6, 4096)", with "?" for a dynamic extent.

@@ -26,9 +26,9 @@ class Shaped;
 template <bool Owns, class T, std::size_t... Extents>
 struct xt::xcontainer_inner_types<gatefold::detail::Shaped<Owns, T, Extents...>> {
   // The standard allocator keeps xtensor from assuming alignment, and the type the same with XTENSOR_USE_XSIMD.
-  using allocator = std::allocator<std::remove_const_t<T>>;
-  using storage_type = std::conditional_t<Owns, xt::uvector<std::remove_const_t<T>, allocator>,
-                                          xt::xbuffer_adaptor<T*, xt::no_ownership, allocator>>;
+  using Allocator = std::allocator<std::remove_const_t<T>>;
+  using storage_type = std::conditional_t<Owns, xt::uvector<std::remove_const_t<T>, Allocator>,
+                                          xt::xbuffer_adaptor<T*, xt::no_ownership, Allocator>>;
   using reference = T&;
   using const_reference = const T&;
   using size_type = std::size_t;
@@ -198,7 +198,10 @@ class Shaped : public xt::xcontainer<Shaped<Owns, T, Extents...>>,
 
   ~Shaped() = default;
 
-  Shaped& operator=(const Shaped& other) { return operator= <Shaped>(other); }
+  Shaped& operator=(const Shaped& other) {
+    if (this != &other) operator= <Shaped>(other);
+    return *this;
+  }
 
   // NOLINTNEXTLINE(performance-noexcept-move-constructor): a view copies values, and refuses another shape
   Shaped& operator=(Shaped&& other) noexcept(Owns) {

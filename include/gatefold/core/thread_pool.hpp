@@ -74,7 +74,9 @@ class ThreadPool final : public Executor {
 
   // A claim keeps its step from ending, so `body_` and `tasks_` are those of the step that the claim came from.
   void work(std::size_t worker) {
-    for (std::ptrdiff_t claim = 0; unclaimed_ > 0 && (claim = unclaimed_--) > 0;) {
+    while (unclaimed_ > 0) {
+      const std::ptrdiff_t claim = unclaimed_--;
+      if (claim <= 0) return;
       try {
         if (!failed_) (*body_)(tasks_ - static_cast<std::size_t>(claim), worker);
       } catch (...) {

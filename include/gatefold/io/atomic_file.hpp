@@ -42,7 +42,7 @@ class AtomicFile {
   }
 
   void write(std::string_view text) {
-    attempt([&] { stream_.write(text.data(), std::ssize(text)); });
+    attempt([&] { stream_ << text; });
   }
 
   void write(std::span<const std::byte> bytes) {

@@ -22,7 +22,8 @@ struct Rotation {
   void table_at(const Kernels& kernels, std::uint64_t position, float* table) const {
     for (std::size_t pair = 0; pair < frequencies.size(); ++pair) {
       const double turns = static_cast<double>(position) * frequencies[pair];
-      table[pair] = static_cast<float>(turns - static_cast<double>(static_cast<std::int64_t>(turns + 0.5)));
+      const double part = turns - static_cast<double>(static_cast<std::int64_t>(turns));
+      table[pair] = static_cast<float>(part - static_cast<double>(static_cast<int>(2 * part)));
     }
     kernels.cos_sin(table, table + frequencies.size(), frequencies.size());
   }

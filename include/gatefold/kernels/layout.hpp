@@ -21,14 +21,37 @@ inline constexpr std::size_t panel_rows = 32;
 /// The columns that share a scale in q8.
 inline constexpr std::size_t q8_block = 32;
 
-/// A weight is `scale * (value - 128)`. The CPU's byte products want one side unsigned.
+/// q8 rounds a block of weights w as H S w, and a block of inputs x as H S x / 32, which have the same dot product. H
+/// is the Hadamard matrix, and S has these signs on its diagonal. An outlier is so spread over its block, and no longer
+/// sets a coarse scale for the other 31. The signs are the Rudin-Shapiro sequence, which keeps a block's mean from
+/// becoming one.
+inline constexpr float q8_signs[q8_block] = {1, 1, 1, -1, 1, 1, -1, 1, 1,  1,  1,  -1, -1, -1, 1,  -1,
+                                             1, 1, 1, -1, 1, 1, -1, 1, -1, -1, -1, 1,  1,  1,  -1, 1};
+
+/// Multiplies a block by H. `T` is a float or a vector of them.
+template <class T, std::size_t Size>
+void hadamard(T (&values)[Size]) {
+#pragma GCC unroll 8
+  for (std::size_t half = 1; half < Size; half *= 2) {
+#pragma GCC unroll 16
+    for (std::size_t pair = 0; pair < Size / 2; ++pair) {
+      const std::size_t low = 2 * pair - (pair & (half - 1));
+      const T difference = values[low] - values[low + half];
+      values[low] += values[low + half];
+      values[low + half] = difference;
+    }
+  }
+}
+
+/// An entry of H S w is `scale * (value - 128)`. The CPU's byte products want one side unsigned.
 struct Q8Weights {
   F16 scales[panel_rows];
   std::uint8_t values[q8_block / 4][panel_rows][4];
 };
 
-/// 32 inputs of one token, each `scale * value`. Values 2i and 2i + 1 add up to at most 128 in size, so that their two
-/// products with a weight byte fit 16 bits: CPUs without VNNI then need three instructions for a dot product, not four.
+/// The entries of H S x / 32, each `scale * value`. Values 2i and 2i + 1 add up to at most 128 in size, so that their
+/// two products with a weight byte fit 16 bits: CPUs without VNNI then need three instructions for a dot product, not
+/// four.
 struct Q8Inputs {
   float scale;
   std::int32_t offset;  ///< -128 times the sum of the values, which undoes the weights' bias

@@ -39,14 +39,14 @@ struct TensorOf;
 template <class T, std::array Extents, std::size_t... Axis>
 struct TensorOf<T, Extents, std::index_sequence<Axis...>> {
   using type = Tensor<T, Extents[Axis]...>;
-  using view = View<const T, Extents[Axis]...>;
+  using view_type = View<const T, Extents[Axis]...>;
 };
 
 template <class T, std::array Extents>
 using TensorWith = typename TensorOf<T, Extents>::type;
 
 template <class E>
-using ViewOf = typename TensorOf<float, extents_of<E>()>::view;
+using ViewOf = typename TensorOf<float, extents_of<E>()>::view_type;
 
 template <std::size_t Rank>
 constexpr std::array<std::size_t, Rank> with_last(std::array<std::size_t, Rank> shape, std::size_t extent) {

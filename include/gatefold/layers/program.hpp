@@ -37,6 +37,7 @@ Program program_of(const Model& model) {
   program.inventory = [](const void* erased, PlanState* plan) {
     return inventory_of(*static_cast<const Model*>(erased), plan);
   };
+  // NOLINTNEXTLINE(readability-non-const-parameter): it misses the write through a view
   program.forward = [](const void* erased, const void* in, std::size_t rows, float* out, std::size_t wanted,
                        Pass pass) {
     const auto& self = *static_cast<const Model*>(erased);

@@ -107,9 +107,10 @@ class Runner {
   [[nodiscard]] std::size_t kept_tokens() const { return std::max(SessionPlan::default_context, plan_.needs.rows); }
 
   void check_apart(const std::byte* in, std::size_t rows, const float* out, std::size_t wanted) const {
-    const std::less<const void*> before;
-    if (wanted > 0 && before(in, out + wanted * program_.output_width) &&
-        before(out, in + rows * program_.input_bytes)) {
+    const std::less<> before;
+    const auto* results = reinterpret_cast<const std::byte*>(out);
+    if (wanted > 0 && before(in, results + wanted * program_.output_width * sizeof(float)) &&
+        before(results, in + rows * program_.input_bytes)) {
       fail<InputError>("the input and the output of a session overlap");
     }
   }

@@ -113,8 +113,8 @@ inline std::vector<Slice> places_of(const Parameter& parameter, std::span<const 
 inline std::map<std::string, std::vector<std::size_t>> shapes_of(std::span<const Slice> slices) {
   std::map<std::string, std::vector<std::size_t>> shapes;
   for (const Slice& slice : slices) {
-    std::vector<std::size_t> needed;
-    for (const std::size_t index : slice.leading) needed.push_back(index + 1);
+    std::vector<std::size_t> needed = slice.leading;
+    for (std::size_t& extent : needed) ++extent;
     needed.insert(needed.end(), slice.parameter->shape.begin(), slice.parameter->shape.end());
     needed[slice.leading.size()] += slice.first_row;
 

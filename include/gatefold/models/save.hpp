@@ -19,7 +19,7 @@ inline Json stored_json(const std::string& text, std::string_view subject) {
   return text.empty() ? Json::object() : parse_json_object(text, subject);
 }
 
-/// The config of the family that the model came from or, if that cannot express it, of the first that can.
+/// The config of the family that the model came from or, if that cannot express it, of another that can.
 inline Config config_for(const Inventory& inventory, const ModelInfo& info) {
   for (const auto& [name, kind] : inventory.structure) {
     if (kind.empty()) {
@@ -28,7 +28,7 @@ inline Config config_for(const Inventory& inventory, const ModelInfo& info) {
     }
   }
   std::vector<Family> candidates = families();
-  std::ranges::stable_partition(candidates, [&](const Family& family) { return family.name == info.family; });
+  std::ranges::rotate(candidates, std::ranges::find(candidates, info.family, &Family::name));
   std::string obstacles;
   for (const Family& family : candidates) {
     Json kept = stored_json(info.config, "the model's config");

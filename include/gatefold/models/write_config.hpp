@@ -34,8 +34,7 @@ class ConfigWriter {
         return parameter.create && parameter.present() && match_start(bias.part, parameter.name);
       });
     }
-    const Format format = inventory.parameters.front().format();
-    json_["dtype"] = format == Format::bf16 ? "bfloat16" : format == Format::f16 ? "float16" : "float32";
+    json_["dtype"] = dtype_of(inventory.parameters.front().format());
   }
 
   [[nodiscard]] const Json& json() const { return json_; }
@@ -57,6 +56,11 @@ class ConfigWriter {
   }
 
  private:
+  static const char* dtype_of(Format format) {
+    if (format == Format::bf16) return "bfloat16";
+    return format == Format::f16 ? "float16" : "float32";
+  }
+
   /// 2 for one that the type lacks: it is valid for every key, and `obstacle` then names the difference.
   [[nodiscard]] std::size_t size(std::string_view name) const {
     const auto found = inventory_->structure.find(name);

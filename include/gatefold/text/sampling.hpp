@@ -145,7 +145,7 @@ class Sampler {
     if (sampling_.top_p < 1) {
       const double all = total();
       // Tokens below this cannot add up to what top-p leaves out, so most of a vocabulary need not be sorted.
-      drop_below((1 - sampling_.top_p) * all / static_cast<double>(candidates_.size()));
+      drop_below(std::min(1.0, (1 - sampling_.top_p) * all / static_cast<double>(candidates_.size())));
       std::ranges::sort(candidates_, likelier);
       std::size_t kept = 0;
       for (double sum = 0; kept < candidates_.size() && sum < sampling_.top_p * all;) sum += candidates_[kept++].weight;

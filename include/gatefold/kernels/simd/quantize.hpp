@@ -1,6 +1,7 @@
 // Rounding weights and inputs to q8.
 #pragma once
 
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -16,17 +17,50 @@ Ints<A> size_bits(Floats<A> x) {
   return bits_of<A>(x) & 0x7fffffff;
 }
 
+/// The steps of `hadamard` between the lanes of one vector.
+template <class A>
+struct LaneSteps {
+  static constexpr auto count = static_cast<std::size_t>(std::countr_zero(lanes<A>));
+  std::uint32_t partners[count][lanes<A>]{};
+  float signs[count][lanes<A>]{};
+
+  constexpr LaneSteps() {
+    for (std::size_t step = 0; step < count; ++step) {
+      for (std::uint32_t lane = 0; lane < lanes<A>; ++lane) {
+        partners[step][lane] = lane ^ 1U << step;
+        signs[step][lane] = (lane >> step & 1U) == 0 ? 1.0F : -1.0F;
+      }
+    }
+  }
+};
+
+template <class A>
+Floats<A> hadamard_of_lanes(Floats<A> x) {
+  static constexpr LaneSteps<A> steps;
+#pragma GCC unroll 4
+  for (std::size_t step = 0; step < LaneSteps<A>::count; ++step) {
+    const auto partners = xsimd::batch<std::uint32_t, A>::load_unaligned(steps.partners[step]);
+    x = multiply_add<A>(x, Floats<A>::load_unaligned(steps.signs[step]), xsimd::swizzle(x, partners));
+  }
+  return x;
+}
+
 /// An infinity or a NaN goes into the block's scale, so that it shows in the product.
 template <class A>
 void quantize(const float* row, std::size_t size, Q8Inputs* out) {
   constexpr std::size_t vectors = q8_block / lanes<A>;
   for (std::size_t start = 0; start < size; start += q8_block, ++out) {
     Floats<A> x[vectors];
-    Ints<A> largest = bits_of<A>(1e-30F);  // keeps the inverse finite
 #pragma GCC unroll 8
     for (std::size_t v = 0; v < vectors; ++v) {
       const std::size_t at = start + v * lanes<A>;
       x[v] = at < size ? load<A>(row + at, size - at) : Floats<A>(0.0F);
+      x[v] = hadamard_of_lanes<A>(x[v] * Floats<A>::load_unaligned(q8_signs + v * lanes<A>));
+    }
+    hadamard(x);
+    Ints<A> largest = bits_of<A>(1e-30F);  // keeps the inverse finite
+#pragma GCC unroll 8
+    for (std::size_t v = 0; v < vectors; ++v) {
       const auto neighbours = xsimd::bitwise_cast<float>(xsimd::bitwise_cast<std::uint64_t>(x[v]) >> 32);
       largest = xsimd::max(largest, xsimd::max(size_bits<A>(x[v]), size_bits<A>(x[v] + neighbours)));
     }
@@ -41,7 +75,7 @@ void quantize(const float* row, std::size_t size, Q8Inputs* out) {
       store_bytes<A>(rounded, out->values + v * lanes<A>);
       total += rounded;
     }
-    out->scale = bound * (1.0F / 127);
+    out->scale = bound * (1.0F / 127 / float{q8_block});
     out->offset = bound_bits < 0x7f800000 ? -128 * xsimd::reduce_add(total) : 0;
   }
 }
@@ -57,12 +91,14 @@ Ints<A> to_levels(Floats<A> weights, Floats<A> inverses) {
 template <class A>
 bool pack_rows(const float (&weights)[q8_block][panel_rows], std::size_t row, Q8Weights& out) {
   constexpr int candidates = 8;
-  const auto column = [&](std::size_t c) { return Floats<A>::load_unaligned(weights[c] + row); };
+  Floats<A> mixed[q8_block];
+  for (std::size_t c = 0; c < q8_block; ++c) mixed[c] = Floats<A>::load_unaligned(weights[c] + row) * q8_signs[c];
+  hadamard(mixed);
 
   Floats<A> extreme(0.0F);
   for (std::size_t c = 0; c < q8_block; ++c) {
-    const auto larger = xsimd::batch_bool_cast<float>(size_bits<A>(column(c)) > size_bits<A>(extreme));
-    extreme = xsimd::select(larger, column(c), extreme);
+    const auto larger = xsimd::batch_bool_cast<float>(size_bits<A>(mixed[c]) > size_bits<A>(extreme));
+    extreme = xsimd::select(larger, mixed[c], extreme);
   }
   if (xsimd::any(size_bits<A>(extreme) > bits_of<A>(F16::largest * (128 - candidates)))) return false;
 
@@ -75,7 +111,7 @@ bool pack_rows(const float (&weights)[q8_block][panel_rows], std::size_t row, Q8
     const Floats<A> inverses = xsimd::select(scales == 0.0F, scales, 1.0F / scales);
     Floats<A> error(0.0F);
     for (std::size_t c = 0; c < q8_block; ++c) {
-      const Floats<A> miss = multiply_add<A>(xsimd::to_float(to_levels<A>(column(c), inverses)), scales, -column(c));
+      const Floats<A> miss = multiply_add<A>(xsimd::to_float(to_levels<A>(mixed[c], inverses)), scales, -mixed[c]);
       error = multiply_add<A>(miss, miss, error);
     }
     best = xsimd::select(error < least, scales, best);
@@ -86,7 +122,7 @@ bool pack_rows(const float (&weights)[q8_block][panel_rows], std::size_t row, Q8
   const Floats<A> inverses = xsimd::select(best == 0.0F, best, 1.0F / best);
   for (std::size_t quad = 0; quad < q8_block / 4; ++quad) {
     Ints<A> bytes(0);
-    for (std::size_t c = 4; c-- > 0;) bytes = bytes << 8 | (to_levels<A>(column(4 * quad + c), inverses) + 128);
+    for (std::size_t c = 4; c-- > 0;) bytes = bytes << 8 | (to_levels<A>(mixed[4 * quad + c], inverses) + 128);
     xsimd::bitwise_cast<std::uint8_t>(bytes).store_unaligned(out.values[quad][row]);
   }
   return true;

@@ -32,9 +32,9 @@ class TokenizerField {
  public:
   TokenizerField(const Json* value, std::string path) : value_(value), path_(std::move(path)) {}
 
-  bool is_null() const { return !value_ || value_->is_null(); }
-  bool is_string() const { return value_ && value_->is_string(); }
-  bool is_zero() const { return value_ && value_->is_number() && value_->get<double>() == 0; }
+  bool is_null() const { return value_ == nullptr || value_->is_null(); }
+  bool is_string() const { return value_ != nullptr && value_->is_string(); }
+  bool is_zero() const { return value_ != nullptr && value_->is_number() && value_->get<double>() == 0; }
 
   TokenizerField operator[](std::string_view key) const {
     const Json::object_t& members = object();

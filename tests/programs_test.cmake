@@ -1,0 +1,76 @@
+# Runs the examples, and the programs as built for the tiny checkpoints, the way a user does.
+cmake_minimum_required(VERSION 3.25)
+
+set(scratch "${CMAKE_CURRENT_BINARY_DIR}/programs-test")
+set(fixtures "${CMAKE_CURRENT_LIST_DIR}/fixtures")
+set(model "${scratch}/my 模型")
+file(REMOVE_RECURSE "${scratch}")
+file(COPY "${fixtures}/checkpoints/granitemoe/" "${fixtures}/tokenizers/byte_level/tokenizer.json" DESTINATION "${model}")
+unset(ENV{GATEFOLD_MODEL})
+
+macro(run program)
+  set(command "${program} ${ARGN}")
+  execute_process(COMMAND "${BIN}/${program}" ${ARGN} WORKING_DIRECTORY "${scratch}"
+                  RESULT_VARIABLE code OUTPUT_VARIABLE out ERROR_VARIABLE err ENCODING UTF8)
+endmacro()
+
+# The program succeeds and prints what matches. Its output is left in `out`.
+function(prints pattern)
+  run(${ARGN})
+  if(NOT code EQUAL 0 OR NOT out MATCHES "${pattern}")
+    message(SEND_ERROR "${command}: expected \"${pattern}\", got exit code ${code} and\n${out}${err}")
+  endif()
+  set(out "${out}" PARENT_SCOPE)
+endfunction()
+
+# The program fails, with one line that matches.
+function(refuses pattern)
+  run(${ARGN})
+  if(NOT code EQUAL 1 OR NOT err MATCHES "^[^\n]*${pattern}[^\n]*\n$")
+    message(SEND_ERROR "${command}: expected one line with \"${pattern}\", got exit code ${code} and\n${err}")
+  endif()
+endfunction()
+
+prints("0: skipped.*1: weight 0.7.*2: skipped.*3: weight 0.3.*4: skipped" five_experts)
+prints("softmax router.*token 2: expert.*sigmoid router.*token 2: expert" own_parts)
+prints("6738415616.*\\(6, 4096\\).*\\(32, 6, 128\\).*\\(32, 6, 6\\).*\\(6, 11008\\).*\\(6, 32000\\)" llama_shapes)
+
+set(m --model "${model}")
+string(ASCII 239 187 191 mark)
+string(ASCII 255 invalid)
+file(WRITE "${scratch}/text" "今天天气真好, said the fox")
+file(WRITE "${scratch}/marked" "${mark}今天天气真好, said the fox")
+file(WRITE "${scratch}/invalid" "ab${invalid}")
+file(WRITE "${scratch}/empty" "")
+file(WRITE "${scratch}/large" "1 331")
+file(WRITE "${scratch}/commas" "1, 2")
+
+prints("^[0-9]+( [0-9]+)+\n$" tiny_tokenize ${m} --text text)
+string(REPLACE " " "\t\r\n" lines "${out}")
+file(WRITE "${scratch}/ids" "${mark}${lines}")
+prints("^${out}$" tiny_tokenize ${m} --text marked)
+
+prints("^perplexity [0-9.]+\n$" tiny_score ${m} --text text --threads 1)
+prints("^${out}$" tiny_score ${m} --ids ids --threads 3)
+prints("^$" tiny_score ${m} --ids ids --out logits.safetensors)
+file(STRINGS "${scratch}/logits.safetensors" header REGEX "\"logits\":.*\"F32\".*,331\\]")
+if(NOT header)
+  message(SEND_ERROR "score wrote no f32 tensor of 331 columns")
+endif()
+
+prints("^[0-9]+ [0-9]+ [0-9]+\n$" tiny_generate ${m} --prompt fox --max-tokens 3 --temperature 0 --print-ids)
+prints("^${out}$" tiny_generate ${m} --prompt fox --max-tokens 3 --temperature 5 --top-k 1 --print-ids --weights f32)
+prints("." tiny_generate ${m} --prompt fox --max-tokens 9 --temperature 1 --seed 4 --weights q8)
+prints("\"decode\":[1-9].*\"prefill\":[1-9]" tiny_bench ${m} -p 20 -n 4 -d 9 --text text)
+
+refuses("--model is required" tiny_bench)
+refuses("nowhere" tiny_generate --model nowhere --prompt a)
+refuses("the context is full" tiny_generate ${m} --prompt a --context 3)
+refuses("temperature" tiny_generate ${m} --prompt a --temperature -1)
+refuses("--max-tokens" tiny_generate ${m} --prompt a --max-tokens -1)
+refuses("unknown format \"q3\"" tiny_bench ${m} --weights q3)
+refuses("UTF-8" tiny_tokenize ${m} --text invalid)
+refuses("the prompt is empty" tiny_score ${m} --ids empty --out never)
+refuses("token id 331" tiny_score ${m} --ids large)
+refuses("word 1 is not a token id" tiny_score ${m} --ids commas)
+file(REMOVE_RECURSE "${scratch}")
