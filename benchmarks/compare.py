@@ -54,7 +54,8 @@ def run_peer(args: argparse.Namespace) -> Run:
     work = ("-p", PREFILL, "-n", DECODE, "-r", 1, "-fa", "0,1", "-o", "json")
     output, megabytes = execute(args.llama / "llama-bench", "-m", args.gguf, "-t", args.threads, *work)
     tests = json.loads(output)
-    return Run(*(max(test["avg_ts"] for test in tests if test[kind]) for kind in ("n_prompt", "n_gen")), megabytes)
+    prefill, decode = (max(test["avg_ts"] for test in tests if test[kind]) for kind in ("n_prompt", "n_gen"))
+    return Run(prefill, decode, megabytes)
 
 
 def compare_speed(args: argparse.Namespace) -> None:
