@@ -31,8 +31,8 @@ add_custom_command(OUTPUT snippets.cpp
 set_source_files_properties(snippets.cpp PROPERTIES COMPILE_OPTIONS $<$<NOT:$<CXX_COMPILER_ID:MSVC>>:-w>)
 
 if(GATEFOLD_BUILD_EXAMPLES)
-  add_library(tiny_program_model STATIC support/program_model.cpp)
-  target_link_libraries(tiny_program_model PRIVATE tiny_models)
+  add_library(tiny_program_model OBJECT support/program_model.cpp)
+  target_link_libraries(tiny_program_model PUBLIC tiny_models)
   foreach(name IN ITEMS generate tokenize score bench)
     add_executable(tiny_${name})
     target_link_libraries(tiny_${name} PRIVATE ${name}_main tiny_program_model)

@@ -19,7 +19,7 @@ file(CONFIGURE OUTPUT model_folder.hpp @ONLY CONTENT [[
 inline constexpr const char* model_folder = "@bytes@";  // NOLINT(modernize-raw-string-literal)
 ]])
 
-add_library(program_model STATIC model.cpp)
+add_library(program_model OBJECT model.cpp)
 target_include_directories(program_model PRIVATE "${CMAKE_CURRENT_BINARY_DIR}")
 target_link_libraries(program_model PRIVATE gatefold::io gatefold_kernels gatefold_warnings)
 if(GATEFOLD_MODEL_HEADER)

@@ -35,7 +35,12 @@ double perplexity(gf::Session<gf::AnyModel>& session, std::span<const gf::Token>
   constexpr std::size_t step = 256;  // rows of logits in memory at once
   const std::size_t vocabulary = session.model().vocabulary();
   if (ids.size() < 2) throw gf::InputError("perplexity needs two tokens or more, not " + std::to_string(ids.size()));
-  gf::detail::check_tokens(ids, vocabulary);
+  for (const gf::Token id : ids) {  // the session sees an id only after it has been a target, and the last one never
+    if (static_cast<std::size_t>(id) >= vocabulary) {
+      throw gf::InputError("the token id " + std::to_string(id) + " is out of range: the vocabulary has " +
+                           std::to_string(vocabulary));
+    }
+  }
   const gf::Progress progress = progress_bar("scoring");
   double total = 0;
   for (std::size_t at = 0; at + 1 < ids.size(); progress(at, ids.size() - 1)) {

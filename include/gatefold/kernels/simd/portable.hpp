@@ -102,12 +102,14 @@ void store_bytes(Ints<A> values, std::int8_t* at) {
   for (std::size_t lane = 0; lane < lanes<A>; ++lane) at[lane] = static_cast<std::int8_t>(wide[lane]);
 }
 
-/// Starts loading a cache line. It takes a number, since the address may lie beyond every object.
+/// Starts loading a cache line, and moves `address` on. That is a number, since it may lie beyond every object.
 template <class A>
-void prefetch([[maybe_unused]] std::uintptr_t address) {
+void prefetch(std::uintptr_t& address, std::size_t step) {
 #ifdef __GNUC__
   __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+  __asm__("" : "+r"(address));  // g++ would keep one address for each call in an unrolled loop, and spill them
 #endif
+  address += step;
 }
 
 }  // namespace gatefold::detail::simd

@@ -52,7 +52,7 @@ struct FloatTiles {
   static constexpr std::size_t max_tokens = registers<A> == 32 ? 8 : 6;
   static constexpr std::size_t max_sums = 2 * max_tokens;
 
-  /// Column `Odd` of the pair of columns at `pair`.
+  /// Column `Odd` of a pair of columns, `row` rows after the one at `pair`.
   template <bool Odd>
   static Floats<A> weights(const Element* pair, std::size_t row) {
     if constexpr (std::is_same_v<Element, Bf16>) {
@@ -70,10 +70,9 @@ struct FloatTiles {
                                                 std::size_t column) {
     Floats<A> w[Vectors];
 #pragma GCC unroll 8
-    for (std::size_t v = 0; v < Vectors; ++v) w[v] = weights<Odd>(pair, tile.first_row + v * lanes<A>);
+    for (std::size_t v = 0; v < Vectors; ++v) w[v] = weights<Odd>(pair, v * lanes<A>);
 #pragma GCC unroll 2
-    for (std::size_t line = 0; line < sizeof(Element) / 2; ++line, tile.ahead += tile.ahead_step)
-      prefetch<A>(tile.ahead);
+    for (std::size_t line = 0; line < sizeof(Element) / 2; ++line) prefetch<A>(tile.ahead, tile.ahead_step);
 #pragma GCC unroll 8
     for (std::size_t t = 0; t < Tokens; ++t) {
       const Floats<A> x(reinterpret_cast<const float*>(tile.inputs[t])[column]);
@@ -86,7 +85,8 @@ struct FloatTiles {
   template <std::size_t Tokens, std::size_t Vectors>
   static std::uintptr_t run(Tile tile) {
     Sums<A, Tokens, Vectors> sums(tile);
-    const auto* pair = reinterpret_cast<const Element*>(tile.panel);
+    const auto* pair =
+        reinterpret_cast<const Element*>(tile.panel) + (std::is_same_v<Element, Bf16> ? 2 : 1) * tile.first_row;
     std::size_t column = 0;
     for (; column + 2 <= tile.columns; column += 2, pair += 2 * panel_rows) {
       add_column<false>(sums, tile, pair, column);
@@ -108,8 +108,11 @@ struct Q8Tiles {
   template <std::size_t Tokens, std::size_t Vectors>
   static std::uintptr_t run(Tile tile) {
     Sums<A, Tokens, Vectors> sums(tile);
-    const auto* block = reinterpret_cast<const Q8Weights*>(tile.panel);
-    for (std::size_t b = 0; b * q8_block < tile.columns; ++b, ++block) {
+    for (std::size_t b = 0; b * q8_block < tile.columns; ++b) {
+      // With these worked out first, every load below has a constant offset and needs no register of its own.
+      const std::byte* block = tile.panel + b * sizeof(Q8Weights);
+      const std::byte* values = block + offsetof(Q8Weights, values) + 4 * tile.first_row;
+      const F16* row_scales = reinterpret_cast<const Q8Weights*>(block)->scales + tile.first_row;
       const auto input = [&](std::size_t t) { return reinterpret_cast<const Q8Inputs*>(tile.inputs[t]) + b; };
       Ints<A> dots[Tokens][Vectors];
 #pragma GCC unroll 32
@@ -119,11 +122,9 @@ struct Q8Tiles {
       for (std::size_t quad = 0; quad < q8_block / 4; ++quad) {
         Ints<A> w[Vectors];
 #pragma GCC unroll 8
-        for (std::size_t v = 0; v < Vectors; ++v)
-          w[v] = load_bits<A>(block->values[quad][tile.first_row + v * lanes<A>]);
-        prefetch<A>(tile.ahead);
-        prefetch<A>(tile.ahead + tile.ahead_step);
-        tile.ahead += 2 * tile.ahead_step;
+        for (std::size_t v = 0; v < Vectors; ++v) w[v] = load_bits<A>(values + 4 * (quad * panel_rows + v * lanes<A>));
+        prefetch<A>(tile.ahead, tile.ahead_step);
+        prefetch<A>(tile.ahead, tile.ahead_step);
 #pragma GCC unroll 8
         for (std::size_t t = 0; t < Tokens; ++t) {
           std::int32_t x = 0;
@@ -133,11 +134,10 @@ struct Q8Tiles {
         }
       }
 
-      prefetch<A>(tile.ahead);
-      tile.ahead += tile.ahead_step;
+      prefetch<A>(tile.ahead, tile.ahead_step);
 #pragma GCC unroll 8
       for (std::size_t v = 0; v < Vectors; ++v) {
-        const Floats<A> scales = load_f16<A>(block->scales + tile.first_row + v * lanes<A>);
+        const Floats<A> scales = load_f16<A>(row_scales + v * lanes<A>);
 #pragma GCC unroll 8
         for (std::size_t t = 0; t < Tokens; ++t) {
           sums.of[t][v] = multiply_add<A>(xsimd::to_float(dots[t][v]), scales * input(t)->scale, sums.of[t][v]);
