@@ -15,6 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+STRICT = ("-Werror", "-ferror-limit=0")
 KERNELS = ("avx512_vnni", "avx_vnni", "sse2", "dispatch")
 
 
@@ -40,7 +41,7 @@ def unit_of(sources: list[Path]) -> str:
 
 
 def tidy(source: Path, flags: list[str]) -> bool:
-    command = ["clang-tidy-19", "-quiet", f"--config-file={ROOT / '.clang-tidy'}", str(source), "--", *flags, "-Werror"]
+    command = ["clang-tidy-19", "-quiet", f"--config-file={ROOT / '.clang-tidy'}", str(source), "--", *flags, *STRICT]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     print(f"{source.name}: {'clean' if result.returncode == 0 else result.stdout + result.stderr}", flush=True)
     return result.returncode == 0

@@ -58,6 +58,12 @@ TEST_CASE("assignment resizes only the dynamic extents of a tensor") {
   CHECK_REFUSED(MismatchError, "expected the shape (1, 2), found (3, 2)", tensor.slice(0, 1) = tensor);
 }
 
+TEST_CASE("a slice of a temporary tensor is a copy") {
+  const auto row = Tensor<float, 2, 2>{{1, 2}, {3, 4}}.slice(1, 1);
+  static_assert(std::same_as<decltype(row), const Tensor<float, dynamic, 2>>);
+  CHECK(doubles(row) == Doubles{3, 4});
+}
+
 TEST_CASE("what does not fit a view is refused") {
   xt::xtensor<float, 2> tensor{{1, 2, 3}, {4, 5, 6}};
   const xt::xtensor<float, 2, xt::layout_type::column_major> columns = tensor;

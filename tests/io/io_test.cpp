@@ -28,7 +28,9 @@
 
 #include "../support/scratch.hpp"
 
-namespace gatefold::detail {
+using namespace gatefold;
+using namespace gatefold::detail;
+
 namespace {
 
 namespace fs = std::filesystem;
@@ -392,4 +394,3 @@ TEST_CASE("a full disk keeps the old file, whether it shows at a write or at com
 #endif
 
 }  // namespace
-}  // namespace gatefold::detail

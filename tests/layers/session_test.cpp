@@ -122,6 +122,26 @@ TEST_CASE("bad input names its cause and leaves the session as it was") {
   CHECK_REFUSED(UnsupportedError, "not as q8", Session(model, {.cache = Format::q8}));
 }
 
+TEST_CASE("a model that changes under its session, or runs one attention twice, is refused") {
+  Model model = seeded();
+  Session session{model};
+  model.layers[1].attention.mask.window = 80;
+  CHECK_REFUSED(InputError, "from 70 to 80", session.forward({1}));
+  model = seeded();
+  CHECK_REFUSED(InputError, "moved or assigned", session.forward({1}));
+  const Session other = std::move(session);
+  CHECK_REFUSED(InputError, "moved from", session.forward({1}));  // NOLINT(bugprone-use-after-move)
+
+  struct Twice : Block {
+    void forward(Input<168> in, Output<168> out, Pass pass) const {
+      attention_half(in, out, pass);
+      attention_half(in, out, pass);
+    }
+  } twice;
+  seed(twice, 1);
+  CHECK_REFUSED(InputError, "runs twice", run(twice, noise(168, 1)));
+}
+
 TEST_CASE("a long call reports progress, and keeps whole chunks when it is cancelled") {
   const Model model = seeded();
   const std::vector<Token> tokens = some_tokens(30);

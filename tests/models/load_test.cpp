@@ -68,9 +68,9 @@ struct BlindRouter {
 }  // namespace
 
 TEST_CASE("each tiny checkpoint gives transformers' logits on every path") {
-  for (const std::string name :
+  for (const char* name :
        {"llama", "llama_linear", "llama_tied", "mixtral", "mixtral_fused", "granitemoe", "granitemoe_fused"}) {
-    INFO(name);
+    INFO(std::string(name));
     const AnyModel stored = load_tiny(checkpoint(name));
     const AnyModel wide = load_tiny(checkpoint(name), {.weights = Format::f32});
     for (const std::string_view path : simd_paths()) {
@@ -98,6 +98,9 @@ TEST_CASE("a swapped router gets the checkpoint's weights, or does without") {
   CHECK(doubles(trace.experts(1)) == Doubles{3, 3});
   const ScratchFolder folder;
   CHECK_REFUSED(UnsupportedError, "the user's own part layers.0.ffn.router", save(blind, folder.path()));
+
+  struct Derived : TopKRouter<40, 5, 2> {};
+  CHECK_REFUSED(UnsupportedError, "the user's own part", save(WithRouter<TinyGranite, Derived>(), folder.path()));
 }
 
 TEST_CASE("the wrong type names the first difference and the right alias") {
@@ -177,6 +180,8 @@ TEST_CASE("missing, cut and stand-in files and tensors are named") {
   CHECK_REFUSED(FileError, "cut short", load_tiny(folder.path()));
   folder.write("model.safetensors", "version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n");
   CHECK_REFUSED(FileError, "Git LFS pointer", load_tiny(folder.path()));
+  folder.write("model.safetensors", "PK\x03\x04" + std::string(60, '\0'));
+  CHECK_REFUSED(UnsupportedError, "torch.save", load_tiny(folder.path()));
 
   const EditedCheckpoint wider(
       "llama_linear", R"({"hidden_size": 32, "head_dim": 8, "num_key_value_heads": 1, "intermediate_size": 40})");

@@ -86,6 +86,9 @@ TEST_CASE("a map of names that does not fit is refused, and the layer stays as i
                 load_with(3, {"*.attention.value.weight", "blocks.*.attn.in_proj_weight", 49, 1}));
   CHECK_REFUSED(MismatchError, "no parameter takes the tensor blocks.0.norm1.weight",
                 load_with(0, {"*.attention_norm", "blocks.*.norm2", 0, 1}));
+  CHECK_REFUSED(MismatchError, "check each first_row",
+                load_with(2, {"*.attention.key.weight", "blocks.*.attn.in_proj_weight", 0, 1}));
+  CHECK_REFUSED(MismatchError, "\"*.attention_nrom\"", load_with(0, {"*.attention_nrom", "blocks.*.norm1", 0, 1}));
   CHECK(error_against_pytorch(network) < f32_error);
 
   Linear<13, 24> first;
@@ -101,8 +104,8 @@ TEST_CASE("a map of names that does not fit is refused, and the layer stays as i
 }
 
 TEST_CASE("a saved model loads again with the same bits, under the checkpoint's own names") {
-  for (const std::string name : {"llama", "llama_linear", "llama_tied", "mixtral", "granitemoe"}) {
-    INFO(name);
+  for (const char* name : {"llama", "llama_linear", "llama_tied", "mixtral", "granitemoe"}) {
+    INFO(std::string(name));
     const AnyModel model = load_tiny(checkpoint(name));
     const ScratchFolder folder;
     save(model, folder.path() / "new folder");

@@ -9,6 +9,7 @@
 #include <gatefold/core/error.hpp>
 #include <gatefold/core/random.hpp>
 #include <limits>
+#include <numbers>
 #include <span>
 #include <string>
 #include <vector>
@@ -87,7 +88,7 @@ inline Doubles softmax_of(Doubles row) {
 }
 
 inline double silu(double x) { return x / (1 + std::exp(-x)); }
-inline double gelu(double x) { return x * std::erfc(-x / std::sqrt(2.0)) / 2; }
+inline double gelu(double x) { return x * std::erfc(-x / std::numbers::sqrt2) / 2; }
 
 inline Doubles rms_norm_of(Doubles rows, const Doubles& weight, double epsilon) {
   for (std::size_t row = 0; row < rows.size(); row += weight.size()) {

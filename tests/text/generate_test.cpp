@@ -80,7 +80,7 @@ TEST_CASE("generation_config.json recommends sampling as transformers reads it")
 }
 
 TEST_CASE("greedy generation gives transformers' tokens") {
-  for (const std::string name : {"llama", "llama_tied", "mixtral", "granitemoe"}) {
+  for (const char* name : {"llama", "llama_tied", "mixtral", "granitemoe"}) {
     const AnyModel model = load_tiny(checkpoint(name));
     Session session{model, {.context = 24}};
     const Generation result = generate(session, prompt_of(name), {.max_tokens = 16, .end_tokens = no_ends});

@@ -153,7 +153,8 @@ TEST_CASE("tokenizer: without a decoder, spaces join the pieces, and a gap in th
 
 TEST_CASE("tokenizer: invalid UTF-8 is reported with its offset") {
   const Tokenizer tokenizer = small();
-  for (const std::string bad : {"\x80", "\xC0\x80", "\xE4\xBB", "\xE4\xBBz", "\xE0\x9F\xBF", "\xED\xA0\x80",
+  for (const std::string& bad :
+       std::vector<std::string>{"\x80", "\xC0\x80", "\xE4\xBB", "\xE4\xBBz", "\xE0\x9F\xBF", "\xED\xA0\x80",
                                 "\xF0\x8F\xBF\xBF", "\xF4\x90\x80\x80", "\xFF"}) {
     CHECK_THROWS_WITH_AS(tokenizer.encode("a今" + bad), "the text is not valid UTF-8 at byte 4", InputError);
   }
@@ -221,7 +222,7 @@ TEST_CASE("tokenizer: for any ids, a stream's pieces are valid and join to the d
 
 // The runs are long enough that quadratic time would take minutes, and recursion would overflow the stack.
 TEST_CASE("tokenizer: long runs survive the round trip") {
-  for (const std::string family : {"qwen2", "llama2"}) {
+  for (const std::string& family : std::vector<std::string>{"qwen2", "llama2"}) {
     CAPTURE(family);
     const Tokenizer tokenizer(fixture(family));
     for (const std::string_view part : {"a", " ", "<left"}) {

@@ -229,8 +229,12 @@ class Shaped : public xt::xcontainer<Shaped<Owns, T, Extents...>>,
   }
 
   /// A view of `count` entries of the first axis, from `first` on. Throws `InputError` if they leave the tensor.
-  [[nodiscard]] auto slice(std::size_t first, std::size_t count) { return slice_of(this->data(), first, count); }
-  [[nodiscard]] auto slice(std::size_t first, std::size_t count) const { return slice_of(this->data(), first, count); }
+  /// A tensor that is about to end gives a copy.
+  [[nodiscard]] auto slice(std::size_t first, std::size_t count) & { return part<false>(this->data(), first, count); }
+  [[nodiscard]] auto slice(std::size_t first, std::size_t count) const& {
+    return part<false>(this->data(), first, count);
+  }
+  [[nodiscard]] auto slice(std::size_t first, std::size_t count) && { return part<Owns>(this->data(), first, count); }
 
   [[nodiscard]] xt::layout_type layout() const noexcept { return xt::layout_type::row_major; }
   [[nodiscard]] bool is_contiguous() const noexcept { return true; }
@@ -295,8 +299,8 @@ class Shaped : public xt::xcontainer<Shaped<Owns, T, Extents...>>,
     return product;
   }
 
-  template <class U>
-  auto slice_of(U* data, std::size_t first, std::size_t count) const {
+  template <bool Copy, class U>
+  auto part(U* data, std::size_t first, std::size_t count) const {
     if (first > shape_[0] || count > shape_[0] - first) {
       fail<InputError>("a slice of ", count, " from ", first, " leaves the shape ", shape_text(shape_));
     }
@@ -305,7 +309,8 @@ class Shaped : public xt::xcontainer<Shaped<Owns, T, Extents...>>,
     U* start = data + Shaped::count(shape);
     shape[0] = count;
     return [&]<std::size_t... Axis>(std::index_sequence<Axis...>) {
-      return Shaped<false, U, dynamic, extents[Axis + 1]...>(start, shape);
+      return Shaped<Copy, U, dynamic, extents[Axis + 1]...>(
+          Shaped<false, U, dynamic, extents[Axis + 1]...>(start, shape));
     }(std::make_index_sequence<rank - 1>());
   }
 

@@ -54,6 +54,14 @@ inline void refuse_lfs_pointer(const std::filesystem::path& path, std::string_vi
   }
 }
 
+/// Throws `UnsupportedError` if `start` is the beginning of a ZIP archive, which is what `torch.save` writes.
+inline void refuse_pickle(const std::filesystem::path& path, std::string_view start) {
+  if (start.starts_with(std::string_view("PK\x03\x04", 4)) && start.size() > 8 && start[8] != '{') {
+    fail<UnsupportedError>(shown(path),
+                           ": is a ZIP archive, as from torch.save; write it with safetensors.torch.save_file");
+  }
+}
+
 /// All bytes of a file, which may be a pipe. Throws `FileError`.
 inline std::string read_file(const std::filesystem::path& path) {
   std::ifstream stream = open_file(path);

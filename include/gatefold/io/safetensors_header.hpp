@@ -168,6 +168,7 @@ inline std::string read_header_text(const std::filesystem::path& path, std::istr
   if (file_bytes < sizeof size) fail<FileError>(shown(path), ": is cut short at ", file_bytes, " bytes");
   const std::string start = bytes_at(0, std::min<std::uint64_t>(file_bytes, 64));
   refuse_lfs_pointer(path, start);
+  refuse_pickle(path, start);
   std::memcpy(&size, start.data(), sizeof size);
   if (size > max_header_bytes) {
     fail<FileError>(shown(path), ": is not a safetensors file: its header would have ", size, " bytes; the limit is ",

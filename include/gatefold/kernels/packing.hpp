@@ -83,7 +83,7 @@ inline void unpack_row(const PackedMatrix& matrix, std::size_t row, float* out) 
     for (std::size_t c = 0; c < q8_block; ++c) mixed[c] = static_cast<float>(block->values[c / 4][row][c % 4] - 128);
     hadamard(mixed);
     for (std::size_t c = 0; c < std::min(q8_block, matrix.columns - start); ++c) {
-      out[start + c] = mixed[c] * q8_signs[c] * (scale / float{q8_block});
+      out[start + c] = mixed[c] * q8_signs[c] * scale / 32;
     }
   }
 }

@@ -37,20 +37,23 @@ struct Causal {
 
 /// Which earlier tokens a token sees.
 template <class M>
-concept Mask = requires(const M& mask) {
-  { mask.window } -> std::convertible_to<std::size_t>;
-};
+concept Mask = std::same_as<M, Causal>;
 
 namespace detail {
 
 /// The caches that the pass's sequences keep for the attention layer at that address.
-inline std::span<const CachedRows> cached_rows(Pass& pass, const void* layer, std::size_t rows) {
+inline std::span<const CachedRows> cached_rows(Pass& pass, const void* layer, std::size_t window, std::size_t rows) {
   const PassState& state = pass.state();
   const auto need = std::ranges::lower_bound(state.caches, layer, std::less<>(), &CacheNeed::layer);
   if (need == state.caches.end() || need->layer != layer) {
-    fail<InputError>("an attention layer has no cache in this session: its owner must show it in visit()");
+    fail<InputError>("an attention layer has no cache in this session: the model was moved or assigned to since, ",
+                     "or the layer's owner does not show it in visit()");
   }
+  if (need->window != window)
+    fail<InputError>("a window was changed from ", need->window, " to ", window, " under a session");
   const auto index = static_cast<std::size_t>(need - state.caches.begin());
+  if (std::exchange(state.used_caches[index], true))
+    fail<InputError>("an attention layer has one cache, but runs twice in a pass");
   const std::span<CachedRows> result = pass.take<CachedRows>(state.segments.size());
   std::size_t total = 0;
   for (std::size_t at = 0; const auto& [sequence, count] : state.segments) {
@@ -124,7 +127,7 @@ class Attention : public Counted<Attention<Width, H, M, P>> {
     float* k = pass.take<float>(rows * kv_width).data();
     float* v = pass.take<float>(rows * kv_width).data();
     Output<query_width> mixed = pass.take_rows<query_width>(rows);
-    const auto sequences = detail::cached_rows(pass, this, rows);
+    const auto sequences = detail::cached_rows(pass, this, mask.window, rows);
 
     std::array<double, H.width / 2> frequencies{};
     detail::Rotation rotation;

@@ -96,7 +96,7 @@ class Walk {
                     "gatefold: a setting is a double, a float, a std::size_t or a bool");
       inventory_->settings.push_back({name, &item});
     } else if constexpr (Expression<T>) {
-      add_parameter({.name = name, .shape = shape_of<T>(), .values = item.data()});
+      add_parameter({.name = name, .shape = shape_of<T>(), .values = item.size() != 0 ? item.data() : nullptr});
     } else if constexpr (requires { item.has_value(); }) {
       add_parameter({.name = name,
                      .shape = shape_of<typename T::value_type>(),
@@ -165,7 +165,10 @@ class Walk {
       const bool was_banked = banked_;
       if constexpr (requires { part.bank != nullptr; }) banked_ |= part.bank != nullptr;
       Visitor<L> visitor{*this, path, part};
-      if constexpr (requires { L::visit(visitor); }) L::visit(visitor);
+      if constexpr (requires { part.visit(visitor); }) {
+        static_assert(requires { L::visit(visitor); }, "gatefold: a layer's visit must be static");
+        L::visit(visitor);
+      }
       banked_ = was_banked;
     }
     if (plan_ != nullptr) plan_->scratch = enclosing;

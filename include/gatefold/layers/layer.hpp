@@ -60,7 +60,8 @@ class Many {
   [[nodiscard]] static constexpr std::size_t size() { return Size; }
 
  private:
-  static std::size_t checked(std::size_t index) {
+  [[nodiscard]] std::size_t checked(std::size_t index) const {
+    if (items_.empty()) fail<InputError>("the layer was moved from");
     if (index >= Size) fail<InputError>("index ", index, " is out of range: there are ", Size);
     return index;
   }

@@ -68,6 +68,7 @@ struct PassState {
   Workspace work;
   std::span<const Segment> segments;
   std::span<const CacheNeed> caches;  ///< ordered by the layers' addresses
+  std::span<bool> used_caches;        ///< in this pass
   std::span<const ExpertId> masked;   ///< ordered
   std::optional<std::size_t> top_k;
   Observer* observer = nullptr;
@@ -127,9 +128,6 @@ class Pass {
 
   /// The index of the running layer in its stack.
   [[nodiscard]] std::size_t layer() const { return state_.layer; }
-
-  /// The session's threads.
-  [[nodiscard]] Executor& executor() const { return *state_.work.executor; }
 
   /// @private
   [[nodiscard]] detail::PassState& state() { return state_; }

@@ -33,7 +33,7 @@ class Runner {
     plan_.inventory = {};
     scratch_ = Buffer(plan_.scratch);
     sequence_ = new_sequence();
-    if (plan_.context == endless) {  // Its memory is small and fixed, and its caller may have a deadline.
+    if (plan_.context == endless && program.vocabulary == 0) {  // a stream of rows, whose caller may have a deadline
       for (const Cache& cache : sequence_.caches) cache.commit();
       if (!sequence_.caches.empty()) scratch_.commit();
     }
@@ -54,9 +54,13 @@ class Runner {
 
   /// A pass over rows of any sequences that `new_sequence` made. The caller moves their positions on afterwards.
   [[nodiscard]] Pass pass_over(std::span<const Segment> segments) const {
-    return Pass({.work = {kernels_, executor_.get(), plan_.needs.workers, Arena(scratch_)},
+    Arena arena(scratch_);
+    const std::span used(arena.take<bool>(plan_.caches.size()), plan_.caches.size());
+    std::ranges::fill(used, false);
+    return Pass({.work = {kernels_, executor_.get(), plan_.needs.workers, arena},
                  .segments = segments,
                  .caches = plan_.needs.caches,
+                 .used_caches = used,
                  .masked = plan_.masked,
                  .top_k = plan_.needs.top_k,
                  .observer = observer_});
@@ -64,6 +68,7 @@ class Runner {
 
   /// Throws unless `rows` more tokens or rows can be fed.
   void check_input(const void* in, std::size_t rows) const {
+    if (!executor_) fail<InputError>("the session was moved from");
     if (rows == 0) fail<InputError>(program_.vocabulary != 0 ? "the prompt is empty" : "the input has no rows");
     if (program_.vocabulary != 0) check_tokens({static_cast<const Token*>(in), rows}, program_.vocabulary);
     if (plan_.context != endless) check_room(plan_.context, position(), rows);

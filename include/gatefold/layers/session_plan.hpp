@@ -40,6 +40,7 @@ struct SessionPlan {
     inventory = program.inventory(program.model, &needs);
     scratch =
         needs.peak_scratch + (program.gives_last_rows ? 0 : arena_bytes<float>(needs.rows * program.output_width));
+    scratch += arena_bytes<bool>(needs.caches.size());
     plan_caches(options);
     plan_routers(options);
   }

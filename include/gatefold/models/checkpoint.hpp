@@ -64,6 +64,7 @@ class Checkpoint {
   /// Checks the type, gives it the checkpoint's settings, and pairs its parameters with the tensors.
   [[nodiscard]] WeightPlan prepare(const Inventory& inventory, LoadOptions options) const {
     if (const auto difference = blueprint_.difference(inventory)) refuse_type(*difference);
+    check_names(inventory, options.names);
     for (const Setting& setting : inventory.settings) {
       if (const auto value = blueprint_.value_of(setting)) setting.set(*value);
     }

@@ -25,7 +25,7 @@ struct LoadOptions {
   /// tensor exists counts.
   std::vector<TensorName> names{};
 
-  /// Tensors that no parameter takes are an error, unless their names start with one of these. A `*` is any number.
+  /// Tensors that no parameter takes are an error, unless their names start with the dotted words of one of these.
   std::vector<std::string> ignore{};
 
   std::size_t threads = 0;       ///< 0 takes every usable CPU
@@ -78,6 +78,7 @@ class WeightPlan {
     }
 
     for (const Slice& slice : slices) add_fill(slice, files, options);
+    check_no_gaps(std::move(slices), files);
   }
 
   [[nodiscard]] std::size_t bytes() const {
@@ -91,6 +92,21 @@ class WeightPlan {
   }
 
  private:
+  /// Values that nothing reads, between others that are read, mean a wrong `first_row`.
+  static void check_no_gaps(std::vector<Slice> slices, const TensorFiles& files) {
+    sort_slices(slices);
+    std::map<std::string_view, std::size_t> read;
+    for (const Slice& slice : slices) {
+      const StoredTensor& tensor = *files.find(slice.tensor);
+      std::size_t& end = read[slice.tensor];
+      if (slice.offset(tensor.shape) > end) {
+        fail<MismatchError>(shown(tensor.file), ": no parameter takes the values of the tensor ", slice.tensor,
+                            " before those of ", slice.parameter->name, "; check each first_row");
+      }
+      end = std::max(end, slice.offset(tensor.shape) + slice.parameter->size());
+    }
+  }
+
   void add_fill(const Slice& slice, const TensorFiles& files, const LoadOptions& options) {
     const StoredTensor& tensor = *files.find(slice.tensor);
     const Format stored = format_of(tensor.element);
@@ -106,6 +122,7 @@ class WeightPlan {
 };
 
 inline void load_weights(const Inventory& inventory, const std::filesystem::path& path, const LoadOptions& options) {
+  check_names(inventory, options.names);
   const TensorFiles files(path);
   const auto need_of = [](const Parameter& optional) { return optional.present() ? Need::required : Need::if_stored; };
   WeightPlan(inventory, files, path, options, need_of, [](const std::string&) { return false; }).run(options);

@@ -9,6 +9,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <vector>
 
 #include "../core/error.hpp"
@@ -107,6 +108,24 @@ inline std::vector<Slice> places_of(const Parameter& parameter, std::span<const 
   }
   if (places.empty()) places.push_back({&parameter, parameter.name, {}, 0});
   return places;
+}
+
+/// An entry that applies to no parameter is mistyped.
+inline void check_names(const Inventory& inventory, std::span<const TensorName> names) {
+  for (const TensorName& name : names) {
+    const auto applies = [&](const Parameter& parameter) {
+      return match_start(name.parameter, parameter.name).has_value();
+    };
+    if (std::ranges::none_of(inventory.parameters, applies)) {
+      fail<MismatchError>("the names give a tensor for \"", name.parameter,
+                          "\", but the layer has no such parameter or part");
+    }
+  }
+}
+
+/// By tensor, and within each by place.
+inline void sort_slices(std::vector<Slice>& slices) {
+  std::ranges::sort(slices, {}, [](const Slice& s) { return std::tie(s.tensor, s.leading, s.first_row); });
 }
 
 /// For each tensor, the least shape that holds all its slices.

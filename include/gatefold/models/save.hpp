@@ -46,6 +46,7 @@ inline Config config_for(const Inventory& inventory, const ModelInfo& info) {
 inline void save_model(const Program& program, const ModelInfo& info, const std::filesystem::path& folder,
                        SaveOptions options) {
   const Inventory inventory = program.inventory(program.model, nullptr);
+  check_names(inventory, options.names);
   const Config config = config_for(inventory, info);
   const Blueprint blueprint(config);
   for (TensorName& name : tensor_names(blueprint.family, blueprint.shape)) options.names.push_back(std::move(name));

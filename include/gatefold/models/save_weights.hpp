@@ -7,7 +7,6 @@
 #include <span>
 #include <stop_token>
 #include <string>
-#include <tuple>
 #include <vector>
 
 #include "../core/progress.hpp"
@@ -33,7 +32,7 @@ inline Element element_of(Format format) {
 
 /// The tensors that the slices make up. It puts the slices into the order in which their values are written.
 inline std::vector<TensorSpec> arrange(std::vector<Slice>& slices) {
-  std::ranges::sort(slices, {}, [](const Slice& s) { return std::tie(s.tensor, s.leading, s.first_row); });
+  sort_slices(slices);
   std::vector<TensorSpec> specs;
   auto slice = slices.begin();
   for (const auto& [name, shape] : shapes_of(slices)) {
@@ -83,7 +82,9 @@ inline void save_weights(const Inventory& inventory, const std::filesystem::path
 /// exactly: q8 becomes f32. Settings are not saved. The file appears whole or not at all.
 template <class L>
 void save_weights(const L& layer, const std::filesystem::path& path, const SaveOptions& options = {}) {
-  detail::save_weights(detail::inventory_of(layer), path, options);
+  const detail::Inventory inventory = detail::inventory_of(layer);
+  detail::check_names(inventory, options.names);
+  detail::save_weights(inventory, path, options);
 }
 
 }  // namespace gatefold

@@ -54,7 +54,7 @@ class MoE : public Counted<MoE<R, Expert>> {
 
  private:
   [[nodiscard]] detail::ResidentBank<Expert> resident() const {
-    return detail::ResidentBank<Expert>({experts.begin(), experts.end()});
+    return detail::ResidentBank<Expert>({&experts[0], R::experts});
   }
 };
 
@@ -63,27 +63,37 @@ namespace detail {
 template <class T, class NewRouter>
 struct SwapRouter {
   using type = T;
+  static constexpr bool found = false;
 };
 
 template <template <class...> class Whole, class... Parts, class NewRouter>
 struct SwapRouter<Whole<Parts...>, NewRouter> {
   using type = Whole<typename SwapRouter<Parts, NewRouter>::type...>;
+  static constexpr bool found = (SwapRouter<Parts, NewRouter>::found || ...);
 };
 
 template <std::size_t Count, class L, class NewRouter>
 struct SwapRouter<Repeat<Count, L>, NewRouter> {
   using type = Repeat<Count, typename SwapRouter<L, NewRouter>::type>;
+  static constexpr bool found = SwapRouter<L, NewRouter>::found;
 };
 
 template <class R, class Expert, class NewRouter>
 struct SwapRouter<MoE<R, Expert>, NewRouter> {
   using type = MoE<NewRouter, Expert>;
+  static constexpr bool found = true;
+};
+
+template <class Model, class NewRouter>
+struct Swapped : SwapRouter<Model, NewRouter> {
+  static_assert(SwapRouter<Model, NewRouter>::found, "gatefold: WithRouter finds no MoE layer in this type");
 };
 
 }  // namespace detail
 
-/// The type `Model` with `NewRouter` in every MoE layer.
+/// The type `Model` with `NewRouter` in every MoE layer. It looks into our layers, and into templates of the
+/// user's whose arguments are all types.
 template <class Model, Router NewRouter>
-using WithRouter = typename detail::SwapRouter<Model, NewRouter>::type;
+using WithRouter = typename detail::Swapped<Model, NewRouter>::type;
 
 }  // namespace gatefold

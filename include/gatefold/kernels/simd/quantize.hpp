@@ -96,9 +96,9 @@ bool pack_rows(const float (&weights)[q8_block][panel_rows], std::size_t row, Q8
   hadamard(mixed);
 
   Floats<A> extreme(0.0F);
-  for (std::size_t c = 0; c < q8_block; ++c) {
-    const auto larger = xsimd::batch_bool_cast<float>(size_bits<A>(mixed[c]) > size_bits<A>(extreme));
-    extreme = xsimd::select(larger, mixed[c], extreme);
+  for (const Floats<A>& column : mixed) {
+    const auto larger = xsimd::batch_bool_cast<float>(size_bits<A>(column) > size_bits<A>(extreme));
+    extreme = xsimd::select(larger, column, extreme);
   }
   if (xsimd::any(size_bits<A>(extreme) > bits_of<A>(F16::largest * (128 - candidates)))) return false;
 
@@ -110,8 +110,8 @@ bool pack_rows(const float (&weights)[q8_block][panel_rows], std::size_t row, Q8
     const Floats<A> scales = load_f16<A>(rounded);
     const Floats<A> inverses = xsimd::select(scales == 0.0F, scales, 1.0F / scales);
     Floats<A> error(0.0F);
-    for (std::size_t c = 0; c < q8_block; ++c) {
-      const Floats<A> miss = multiply_add<A>(xsimd::to_float(to_levels<A>(mixed[c], inverses)), scales, -mixed[c]);
+    for (const Floats<A>& column : mixed) {
+      const Floats<A> miss = multiply_add<A>(xsimd::to_float(to_levels<A>(column, inverses)), scales, -column);
       error = multiply_add<A>(miss, miss, error);
     }
     best = xsimd::select(error < least, scales, best);

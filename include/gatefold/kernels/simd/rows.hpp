@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <limits>
+#include <numbers>
 
 #include "../table.hpp"
 #include "vector.hpp"
@@ -78,7 +79,7 @@ void softmax(const float* row, float* out, std::size_t size) {
 template <class A>
 void cos_sin(float* turns, float* sines, std::size_t size) {
   for (std::size_t at = 0; at < size; at += lanes<A>) {
-    const Floats<A> x = load<A>(turns + at, size - at) * 3.14159265F;
+    const Floats<A> x = load<A>(turns + at, size - at) * std::numbers::pi_v<float>;
     const Floats<A> square = x * x;
     const Floats<A> s = x * polynomial<A>(square, 1.0F, -1.0F / 6, 1.0F / 120, -1.0F / 5040, 1.0F / 362880,
                                           -1.0F / 39916800.0F, 1.0F / 6227020800.0F);

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstring>
+#include <numbers>
 
 #include "avx2.hpp"
 #include "avx512.hpp"
@@ -49,9 +50,9 @@ Floats<A> polynomial(Floats<A> x, float constant, Higher... higher) {
 template <class A>
 inline Floats<A> exp(Floats<A> x) {
   x = xsimd::select(x > 88.0F, Floats<A>(88.0F), x);
-  const Ints<A> power = xsimd::nearbyint_as_int(x * 1.44269504F);
+  const Ints<A> power = xsimd::nearbyint_as_int(x * std::numbers::log2e_v<float>);
   const Floats<A> n = xsimd::to_float(power);
-  const Floats<A> rest = multiply_add<A>(n, 2.12194440e-4F, multiply_add<A>(n, -0.693359375F, x));  // ln 2 in two parts
+  const Floats<A> rest = multiply_add<A>(n, 2.12194440e-4F, multiply_add<A>(n, -355.0F / 512, x));  // ln 2 in two parts
   const Floats<A> series =
       polynomial<A>(rest, 1.0F, 1.0F, 0.5F, 1.0F / 6, 1.0F / 24, 1.0F / 120, 1.0F / 720, 1.0F / 5040);
   return xsimd::select(x < -64.0F, Floats<A>(0.0F), series * from_bits<A>((power + 127) << 23));
