@@ -9,16 +9,16 @@ using Norm = RMSNorm<72>;
 using Table = Embedding<72, 72>;
 constexpr Heads heads{.query = 2, .kv = 1, .width = 4};
 
-static_assert(sizeof(MoE<TopKRouter<second, 4, 2>, SwiGLU<72, 8>>) > 0);              // case
-static_assert(sizeof(TopKRouter<8, 72, second>) > 0);                                 // case
-static_assert(sizeof(PreNormBlock<Norm, Attention<second, heads>, Norm>) > 0);        // case
-static_assert(sizeof(PreNormBlock<Norm, Norm, FFN<second, 8>>) > 0);                  // case
-static_assert(sizeof(Attention<8, Heads{second, 72, 4}>) > 0);                        // case
-static_assert(sizeof(Repeat<2, Linear<72, second>>) > 0);                             // case
-static_assert(sizeof(Stack<Norm, Linear<second, 8>>) > 0);                            // case
-static_assert(sizeof(Decoder<Embedding<9, second>, Norm, Norm, Linear<72, 9>>) > 0);  // case
-static_assert(sizeof(Decoder<Table, Norm, Linear<second, 72>>) > 0);                  // case
-static_assert(sizeof(Decoder<Table, Norm, Norm, Linear<72, second>>) > 0);            // case
+static_assert(std::destructible<MoE<TopKRouter<second, 4, 2>, SwiGLU<72, 8>>>);              // case
+static_assert(std::destructible<TopKRouter<8, 72, second>>);                                 // case
+static_assert(std::destructible<PreNormBlock<Norm, Attention<second, heads>, Norm>>);        // case
+static_assert(std::destructible<PreNormBlock<Norm, Norm, FFN<second, 8>>>);                  // case
+static_assert(std::destructible<Attention<8, Heads{second, 72, 4}>>);                        // case
+static_assert(std::destructible<Repeat<2, Linear<72, second>>>);                             // case
+static_assert(std::destructible<Stack<Norm, Linear<second, 8>>>);                            // case
+static_assert(std::destructible<Decoder<Embedding<9, second>, Norm, Norm, Linear<72, 9>>>);  // case
+static_assert(std::destructible<Decoder<Table, Norm, Linear<second, 72>>>);                  // case
+static_assert(std::destructible<Decoder<Table, Norm, Norm, Linear<72, second>>>);            // case
 
 void operations(const Tensor<float, 2, 72>& rows) {
   matmul(rows, Tensor<float, second, 2>());  // case

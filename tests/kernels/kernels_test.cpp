@@ -175,9 +175,10 @@ TEST_CASE("q8 passes on zeros and what is not a number, and refuses weights beyo
 }
 
 TEST_CASE("f16 weights of every size are read exactly") {
-  std::vector<float> weights;
-  for (std::uint16_t bits = 0; bits < 0x7c00; ++bits)
-    weights.push_back(static_cast<float>(F16{bits}) * (bits % 2 == 0 ? 1.0F : -1.0F));
+  std::vector<float> weights(0x7c00);
+  for (std::uint16_t bits = 0; bits < 0x7c00; ++bits) {
+    weights[bits] = static_cast<float>(F16{bits}) * (bits % 2 == 0 ? 1.0F : -1.0F);
+  }
   on_each_path([&](const Kernels& kernels) {
     CHECK(Packed(kernels, Format::f16, weights, 1).times(std::vector{1.0F}) == weights);
   });

@@ -223,7 +223,7 @@ class Shaped : public xt::xcontainer<Shaped<Owns, T, Extents...>>,
       *this = Shaped(values);
     } else {
       check_shape("assignment to a view", shape_, shape_of(values));
-      Semantic::operator=(values);
+      Semantic::operator=(static_cast<const xt::xexpression<E>&>(values));  // a view would match the base's own copy
     }
     return *this;
   }

@@ -80,7 +80,10 @@ inline void unpack_row(const PackedMatrix& matrix, std::size_t row, float* out) 
   for (std::size_t start = 0; start < matrix.columns; start += q8_block, ++block) {
     const auto scale = static_cast<float>(block->scales[row]);
     float mixed[q8_block];
-    for (std::size_t c = 0; c < q8_block; ++c) mixed[c] = static_cast<float>(block->values[c / 4][row][c % 4] - 128);
+    for (std::size_t c = 0; c < q8_block; ++c) {
+      const int level = block->values[c / 4][row][c % 4] - 128;
+      mixed[c] = static_cast<float>(level);
+    }
     hadamard(mixed);
     for (std::size_t c = 0; c < std::min(q8_block, matrix.columns - start); ++c) {
       out[start + c] = mixed[c] * q8_signs[c] * scale / 32;

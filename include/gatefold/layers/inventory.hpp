@@ -124,7 +124,7 @@ class Walk {
     void kind(std::string_view name) {
       // A class that derives from a layer of ours inherits its `visit`, but is the user's.
       constexpr bool derived = requires { L::parameters; } && !std::derived_from<L, Counted<L>>;
-      if (!derived) walk.inventory_->structure[path] = name;
+      walk.inventory_->structure[path] = derived ? "" : name;
     }
     void constant(std::string_view name, std::size_t value) {
       walk.inventory_->structure[joined(path, name)] = concat(value);
