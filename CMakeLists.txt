@@ -1,11 +1,19 @@
 cmake_minimum_required(VERSION 3.25)
 project(gatefold VERSION 0.1.0 DESCRIPTION "Transformers and Mixture-of-Experts models, composed by type" LANGUAGES CXX)
 
+option(GATEFOLD_INSTALL "Install the headers and the CMake package" ${PROJECT_IS_TOP_LEVEL})
+if(GATEFOLD_INSTALL)
+  include(cmake/install.cmake)
+endif()
+
 if(PROJECT_IS_TOP_LEVEL)
   option(GATEFOLD_BUILD_TESTS "Build the tests" ON)
   option(GATEFOLD_BUILD_EXAMPLES "Build the example programs" ON)
   option(GATEFOLD_BUILD_BENCHMARKS "Build the benchmarks" ON)
   option(GATEFOLD_WERROR "Treat warnings in the tests, examples and benchmarks as errors" OFF)
+  if(NOT GATEFOLD_BUILD_TESTS AND NOT GATEFOLD_BUILD_EXAMPLES AND NOT GATEFOLD_BUILD_BENCHMARKS)
+    return()  # installing takes no dependency
+  endif()
 
   if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
     set(CMAKE_BUILD_TYPE Release CACHE STRING "The build type" FORCE)
@@ -40,7 +48,7 @@ else()
   message(STATUS "gatefold::text is left out: it needs gatefold::io, PCRE2 10.42 and utf8proc 2.8")
 endif()
 
-include(cmake/gatefold-kernels.cmake)
+include(cmake/gatefold-library.cmake)
 include(cmake/gatefold-model-type.cmake)
 
 if(NOT PROJECT_IS_TOP_LEVEL)
@@ -52,14 +60,14 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
 
 add_library(gatefold_warnings INTERFACE)
 if(MSVC)
-  target_compile_options(gatefold_warnings INTERFACE /W4 $<$<BOOL:${GATEFOLD_WERROR}>:/WX>)
+  target_compile_options(gatefold_warnings INTERFACE /W4 /bigobj /utf-8 /wd4068 /wd5030 $<$<BOOL:${GATEFOLD_WERROR}>:/WX>)
 else()
   target_compile_options(gatefold_warnings INTERFACE
     -Wall -Wextra -Wpedantic -Wconversion -Wshadow $<$<BOOL:${GATEFOLD_WERROR}>:-Werror>)
 endif()
 
-gatefold_add_kernels(gatefold_kernels)
-target_link_libraries(gatefold_kernels PRIVATE gatefold_warnings)
+gatefold_add_library(gatefold_compiled TEXT)
+target_link_libraries(gatefold_compiled PRIVATE gatefold_warnings)
 
 enable_testing()
 foreach(folder IN ITEMS examples benchmarks tests)

@@ -1,2 +1,2 @@
 add_executable(layers_benchmark layers_benchmark.cpp)
-target_link_libraries(layers_benchmark PRIVATE gatefold_kernels gatefold_warnings benchmark::benchmark)
+target_link_libraries(layers_benchmark PRIVATE gatefold_compiled gatefold_warnings benchmark::benchmark)

@@ -25,11 +25,16 @@ function(gatefold_model_type target)
     message(FATAL_ERROR "gatefold_model_type: ${config} does not exist")
   endif()
 
+  if(CMAKE_CROSSCOMPILING AND NOT CMAKE_CROSSCOMPILING_EMULATOR)
+    message(FATAL_ERROR "gatefold_model_type runs a program of the target platform: set CMAKE_CROSSCOMPILING_EMULATOR, "
+                        "or write the type out. A native build prints it through gatefold::model_type.")
+  endif()
+
   if(NOT TARGET gatefold_write_model_type)
-    add_executable(gatefold_write_model_type EXCLUDE_FROM_ALL "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/write_model_type.cpp")
+    add_executable(gatefold_write_model_type EXCLUDE_FROM_ALL "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/sources/write_model_type.cpp")
     target_link_libraries(gatefold_write_model_type PRIVATE gatefold::io)
     # It runs no kernel and only once, so it is built as fast as can be.
-    target_compile_definitions(gatefold_write_model_type PRIVATE GATEFOLD_COMPILED_KERNELS)
+    target_compile_definitions(gatefold_write_model_type PRIVATE GATEFOLD_COMPILED_KERNELS GATEFOLD_COMPILED_CORE)
     target_compile_options(gatefold_write_model_type PRIVATE $<$<NOT:$<CXX_COMPILER_ID:MSVC>>:-O0>)
   endif()
 

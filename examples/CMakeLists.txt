@@ -4,7 +4,7 @@ target_link_libraries(five_experts PRIVATE gatefold::gatefold gatefold_warnings)
 
 foreach(name IN ITEMS llama_shapes own_parts demo)
   add_executable(${name} ${name}.cpp)
-  target_link_libraries(${name} PRIVATE gatefold::text gatefold_kernels gatefold_warnings)
+  target_link_libraries(${name} PRIVATE gatefold_compiled gatefold_warnings)
 endforeach()
 
 add_subdirectory(programs)

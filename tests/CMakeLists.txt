@@ -1,8 +1,8 @@
 add_library(test_settings INTERFACE)
 target_include_directories(test_settings INTERFACE "${CMAKE_CURRENT_SOURCE_DIR}")
 target_compile_definitions(test_settings INTERFACE "GATEFOLD_FIXTURES=\"${CMAKE_CURRENT_SOURCE_DIR}/fixtures\"")
-target_link_libraries(test_settings INTERFACE gatefold::text gatefold_kernels gatefold_warnings)
-# The kernels are optimised in their own library. The rest costs more to optimise than to run.
+target_link_libraries(test_settings INTERFACE gatefold_compiled gatefold_warnings)
+# The heavy code is optimised in its own library. The rest costs more to optimise than to run.
 target_compile_options(test_settings INTERFACE $<$<NOT:$<CXX_COMPILER_ID:MSVC>>:-O0>)
 
 file(GLOB sources CONFIGURE_DEPENDS */*_test.cpp)

@@ -2,7 +2,8 @@
 cmake_minimum_required(VERSION 3.25)
 
 list(TRANSFORM INCLUDES PREPEND "-I")
-set(compile "${CMAKE_COMMAND}" -E env LC_ALL=C "${COMPILER}" -std=c++20 -DGATEFOLD_COMPILED_KERNELS ${INCLUDES})
+set(compile "${CMAKE_COMMAND}" -E env LC_ALL=C "${COMPILER}" -std=c++20 -DGATEFOLD_COMPILED_KERNELS
+            -DGATEFOLD_COMPILED_CORE ${INCLUDES})
 set(folder "${CMAKE_CURRENT_BINARY_DIR}/size-errors")
 
 # With the library precompiled, a case takes a second. g++ and clang both find the result by this name.

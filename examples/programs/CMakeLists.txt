@@ -21,7 +21,7 @@ inline constexpr const char* model_folder = "@bytes@";  // NOLINT(modernize-raw-
 
 add_library(program_model OBJECT model.cpp)
 target_include_directories(program_model PRIVATE "${CMAKE_CURRENT_BINARY_DIR}")
-target_link_libraries(program_model PRIVATE gatefold::io gatefold_kernels gatefold_warnings)
+target_link_libraries(program_model PRIVATE gatefold_compiled gatefold_warnings)
 if(GATEFOLD_MODEL_HEADER)
   target_compile_definitions(program_model PRIVATE "GATEFOLD_MODEL_HEADER=\"${GATEFOLD_MODEL_HEADER}\"")
 elseif(folder)
@@ -30,7 +30,7 @@ elseif(folder)
 endif()
 
 add_library(program STATIC program.cpp)
-target_link_libraries(program PUBLIC gatefold::text gatefold_kernels gatefold_warnings CLI11::CLI11)
+target_link_libraries(program PUBLIC gatefold_compiled gatefold_warnings CLI11::CLI11)
 
 foreach(name IN ITEMS generate tokenize score bench)
   add_library(${name}_main OBJECT ${name}.cpp)  # the tests link it with other models

@@ -1,6 +1,7 @@
 // The thread pool, and how it learns of its CPUs.
 #include <doctest/doctest.h>
 
+#include <fstream>
 #include <gatefold/core/thread_pool.hpp>
 #include <latch>
 
@@ -60,7 +61,9 @@ TEST_CASE("the tightest quota of a control group and its ancestors counts") {
     std::filesystem::create_directories((root.path() / file).parent_path());
     std::ofstream(root.path() / file) << text;
   };
-  const auto cpus = [&] { return detail::cgroup_cpus(root.path() / "membership", root.path()); };
+  const auto cpus = [&] {
+    return detail::cgroup_cpus((root.path() / "membership").string().c_str(), root.path().string().c_str());
+  };
   write("membership", "0::/a/b\n");
   write("a/b/cpu.max", "max 100000\n");
   CHECK(cpus() == SIZE_MAX);

@@ -67,7 +67,7 @@ TEST_CASE("logits have the same bits in any chunks and on any threads, in every 
 
 TEST_CASE("one pass takes rows from several sequences, and gives each what it gets alone") {
   const Model model = seeded(Format::q8);
-  const detail::Runner runner(detail::program_of(model), {.context = 128, .threads = 2});
+  const detail::Runner<> runner(detail::program_of(model), {.context = 128, .threads = 2});
   detail::Sequence sequences[] = {runner.new_sequence(), runner.new_sequence()};
   const std::vector<Token> texts[] = {some_tokens(50, 1), some_tokens(50, 2)};
   for (const auto [first, second] : {std::array<std::size_t, 2>{40, 3}, {1, 1}, {9, 30}}) {
@@ -173,7 +173,7 @@ TEST_CASE("a windowed stack runs without end, with no allocation and no drift") 
   CHECK(memory_needed(stack, {.chunk = 16}).cache == memory_needed(stack, {.context = 128}).cache);
 
   // RoPE sees only distances, so the same rows give the same result after ten billion more.
-  const detail::Runner runner(detail::program_of(stack), {.threads = 1});
+  const detail::Runner<> runner(detail::program_of(stack), {.threads = 1});
   detail::Sequence sequence = runner.new_sequence();
   const detail::Segment segment{&sequence, 16};
   for (sequence.position = 10'000'000'000; sequence.position < 10'000'000'032; sequence.position += 16) {

@@ -1,6 +1,7 @@
 // Saving models, and plain state_dicts in both directions.
 #include <doctest/doctest.h>
 
+#include <gatefold/io/tensor_files.hpp>
 #include "support/models.hpp"
 #include "support/numbers.hpp"
 

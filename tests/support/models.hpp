@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <fstream>
 #include <gatefold/io.hpp>
+#include <gatefold/io/json.hpp>
 #include <string>
 #include <vector>
 

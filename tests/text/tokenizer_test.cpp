@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <fstream>
 #include <gatefold/text/tokenizer.hpp>
+#include <gatefold/text/tokenizer/read_json.hpp>
 #include <optional>
 #include <random>
 #include <span>

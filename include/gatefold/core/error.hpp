@@ -65,12 +65,22 @@ class Piece {
 
   template <class Number>
     requires std::is_arithmetic_v<Number>
-  [[gnu::noinline]] Piece(Number number)
-      : size_(static_cast<std::size_t>(std::to_chars(digits_, digits_ + sizeof digits_, number).ptr - digits_)) {}
+  Piece(Number number) {
+    if constexpr (std::is_floating_point_v<Number>) {
+      write(number);
+    } else {
+      write<std::conditional_t<std::is_signed_v<Number>, long long, unsigned long long>>(number);
+    }
+  }
 
   [[nodiscard]] std::string_view text() const { return size_ != 0 ? std::string_view(digits_, size_) : text_; }
 
  private:
+  template <class Number>
+  [[gnu::cold, gnu::noinline]] void write(Number number) {
+    size_ = static_cast<std::size_t>(std::to_chars(digits_, digits_ + sizeof digits_, number).ptr - digits_);
+  }
+
   std::string_view text_;
   char digits_[32];
   std::size_t size_ = 0;
@@ -87,16 +97,30 @@ template <class E>
   throw E(join(pieces));
 }
 
+/// What a part of a message is passed as. Literals of all lengths then share their code.
+template <class T>
+using PartOf = std::conditional_t<std::is_class_v<T>, const T&, std::decay_t<const T>>;
+
+template <class... Parts>
+[[gnu::noinline]] std::string join_parts(Parts... parts) {
+  return join({Piece(parts)...});
+}
+
+template <class E, class... Parts>
+[[noreturn, gnu::cold, gnu::noinline]] void throw_parts(Parts... parts) {
+  throw_joined<E>({Piece(parts)...});
+}
+
 /// Joins strings and numbers, whatever the program's locale.
 template <class... Parts>
-[[gnu::noinline]] std::string concat(const Parts&... parts) {
-  return join({Piece(parts)...});
+[[gnu::always_inline]] inline std::string concat(const Parts&... parts) {
+  return join_parts<PartOf<Parts>...>(parts...);
 }
 
 /// Throws an `E` whose message is the parts joined.
 template <class E, class... Parts>
-[[noreturn, gnu::cold, gnu::noinline]] void fail(const Parts&... parts) {
-  throw_joined<E>({Piece(parts)...});
+[[noreturn, gnu::always_inline]] inline void fail(const Parts&... parts) {
+  throw_parts<E, PartOf<Parts>...>(parts...);
 }
 
 }  // namespace detail

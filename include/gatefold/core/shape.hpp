@@ -6,6 +6,8 @@
 #include <cstddef>
 #include <span>
 #include <string>
+#include <string_view>
+#include <vector>
 
 #include "error.hpp"
 
@@ -34,12 +36,18 @@ consteval void check_divides() {
 }
 
 /// A shape as "(6, 4096)", with "?" for a dynamic extent.
-template <class Shape>
-std::string shape_text(const Shape& shape) {
-  std::string text;
-  for (const std::size_t extent : shape)
-    text += concat(text.empty() ? "" : ", ", extent == dynamic ? "?" : concat(extent));
-  return concat("(", text, ")");
+[[gnu::cold, gnu::noinline]] inline std::string shape_text(std::span<const std::size_t> shape) {
+  std::string text = "(";
+  for (const std::size_t extent : shape) {
+    text.append(text.size() > 1 ? ", " : "").append(extent == dynamic ? Piece("?").text() : Piece(extent).text());
+  }
+  return text.append(")");
+}
+
+[[noreturn, gnu::cold, gnu::noinline]] inline void refuse_shape(std::string_view what,
+                                                                std::span<const std::size_t> expected,
+                                                                std::span<const std::size_t> found) {
+  fail<MismatchError>(what, ": expected the shape ", shape_text(expected), ", found ", shape_text(found));
 }
 
 /// Throws `MismatchError` unless `found` has the rank of `expected` and all its static extents.
@@ -49,7 +57,12 @@ void check_shape(std::string_view what, const Expected& expected, const Found& f
   for (std::size_t axis = 0; fits && axis < expected.size(); ++axis) {
     fits = expected[axis] == dynamic || expected[axis] == static_cast<std::size_t>(found[axis]);
   }
-  if (!fits) fail<MismatchError>(what, ": expected the shape ", shape_text(expected), ", found ", shape_text(found));
+  if (fits) return;
+  if constexpr (std::is_convertible_v<const Found&, std::span<const std::size_t>>) {
+    refuse_shape(what, expected, found);
+  } else {
+    refuse_shape(what, expected, std::vector<std::size_t>(found.begin(), found.end()));
+  }
 }
 
 }  // namespace detail

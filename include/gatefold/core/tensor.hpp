@@ -325,7 +325,7 @@ class Shaped : public xt::xcontainer<Shaped<Owns, T, Extents...>>,
   [[nodiscard]] const Shape& shape_impl() const noexcept { return shape_; }
   [[nodiscard]] const Strides& strides_impl() const noexcept { return strides_; }
   [[nodiscard]] const Strides& backstrides_impl() const noexcept { return backstrides_; }
-  void assign_temporary_impl(const temporary_type& values) { std::ranges::copy(values.storage(), this->data()); }
+  void assign_temporary_impl(const temporary_type& values) { std::copy_n(values.data(), values.size(), this->data()); }
 
   Storage storage_;
   Shape shape_{};

@@ -29,7 +29,7 @@ class ThreadPool final : public Executor {
   static constexpr std::size_t max_threads = 4096;
 
   /// With `threads` of 0, takes one for each CPU that the affinity mask and the control group allow.
-  explicit ThreadPool(std::size_t threads = 0) {
+  [[gnu::cold]] explicit ThreadPool(std::size_t threads = 0) {
     if (threads > max_threads) detail::fail<InputError>(threads, " threads are more than the limit of ", max_threads);
     if (threads == 0) threads = detail::usable_cpus();
     try {
@@ -131,7 +131,7 @@ class ThreadPool final : public Executor {
 namespace detail {
 
 /// The caller's executor if there is one, and otherwise our own with so many threads.
-inline std::shared_ptr<Executor> choose_executor(Executor* given, std::size_t threads) {
+[[gnu::cold]] inline std::shared_ptr<Executor> choose_executor(Executor* given, std::size_t threads) {
   if (given != nullptr) {
     if (given->workers() == 0) fail<InputError>("the executor has no workers");
     return {std::shared_ptr<void>(), given};

@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "../core/error.hpp"
+#include "../core/system_file.hpp"
 #include "file.hpp"
 
 namespace gatefold::detail {
@@ -52,6 +53,7 @@ class AtomicFile {
   /// Replaces the target. It fails if any write has failed.
   void commit() {
     attempt([&] { stream_.close(); });
+    reporting(target_, [&] { SystemFile(temporary_, SystemFile::Mode::flush).flush(); });
     std::error_code error;
     std::filesystem::rename(temporary_, target_, error);
     if (error) fail<FileError>(shown(target_), ": cannot be written: ", error.message());

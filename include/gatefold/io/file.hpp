@@ -10,6 +10,7 @@
 #include <system_error>
 
 #include "../core/error.hpp"
+#include "../core/function_ref.hpp"
 
 namespace gatefold::detail {
 
@@ -28,6 +29,15 @@ inline std::string excerpt(std::string_view text, std::size_t limit = 200) {
 inline std::string shown(const std::filesystem::path& path) {
   const std::u8string text = path.u8string();
   return excerpt(std::string(text.begin(), text.end()), 4096);
+}
+
+/// Runs calls to the system that concern a file, and throws their failure as a `FileError`.
+inline void reporting(const std::filesystem::path& path, FunctionRef<void()> calls) {
+  try {
+    calls();
+  } catch (const std::system_error& error) {
+    fail<FileError>(shown(path), ": ", error.code().message());
+  }
 }
 
 /// Whether there is an entry at `path`. A broken link counts, so that opening it reports the real fault.

@@ -6,7 +6,6 @@
 #include <filesystem>
 #include <fstream>
 #include <map>
-#include <mutex>
 #include <span>
 #include <string>
 #include <string_view>
@@ -15,6 +14,7 @@
 
 #include "../core/error.hpp"
 #include "../core/half.hpp"
+#include "../core/system_file.hpp"
 #include "element.hpp"
 #include "file.hpp"
 #include "json.hpp"
@@ -71,14 +71,9 @@ class TensorFiles {
   }
 
  private:
-  struct OpenFile {
-    mutable std::mutex mutex;
-    mutable std::ifstream stream;
-  };
-
   StoredTensors open(const std::filesystem::path& path) {
-    std::ifstream& stream = files_[path].stream;
-    stream = open_file(path);
+    std::ifstream stream = open_file(path);
+    reporting(path, [&] { files_.try_emplace(path, path); });
     return safetensors::read_header(path, stream);
   }
 
@@ -118,17 +113,15 @@ class TensorFiles {
   }
 
   void read_bytes(const StoredTensor& tensor, std::size_t first_byte, std::span<std::byte> out) const {
-    const OpenFile& file = files_.at(tensor.file);
-    const std::scoped_lock lock(file.mutex);
-    file.stream.clear();
-    file.stream.seekg(static_cast<std::streamoff>(tensor.offset + first_byte));
-    if (!file.stream.read(reinterpret_cast<char*>(out.data()), std::ssize(out))) {
-      safetensors::refuse(tensor, "cannot be read: expected ", out.size(), " bytes at ", tensor.offset + first_byte,
-                          ", found ", file.stream.gcount());
+    const std::uint64_t offset = tensor.offset + first_byte;
+    std::size_t found = 0;
+    reporting(tensor.file, [&] { found = files_.at(tensor.file).read(offset, out); });
+    if (found != out.size()) {
+      safetensors::refuse(tensor, "cannot be read: expected ", out.size(), " bytes at ", offset, ", found ", found);
     }
   }
 
-  std::map<std::filesystem::path, OpenFile> files_;
+  std::map<std::filesystem::path, SystemFile> files_;
   StoredTensors tensors_;
 };
 

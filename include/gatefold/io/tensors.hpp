@@ -5,36 +5,69 @@
 #include <array>
 #include <cstddef>
 #include <filesystem>
+#include <span>
 #include <string>
 #include <string_view>
 
+#include "../core/function_ref.hpp"
 #include "../core/tensor.hpp"
+
+#ifndef GATEFOLD_COMPILED_IO
 #include "safetensors_writer.hpp"
 #include "tensor_files.hpp"
+#endif
 
 namespace gatefold {
+namespace detail {
+
+/// Puts the tensor's own extents in the place of the dynamic ones of `shape`, and then asks `room` where its values go.
+template <class = void>
+void read_tensor(const std::filesystem::path& path, std::string_view name, std::span<std::size_t> shape,
+                 FunctionRef<std::span<float>()> room);
+
+template <class = void>
+void write_tensor(const std::filesystem::path& path, std::string_view name, std::span<const std::size_t> shape,
+                  std::span<const float> values);
+
+#ifndef GATEFOLD_COMPILED_IO
+template <class>
+void read_tensor(const std::filesystem::path& path, std::string_view name, std::span<std::size_t> shape,
+                 FunctionRef<std::span<float>()> room) {
+  const TensorFiles files(path);
+  const StoredTensor* stored = files.find(name);
+  if (stored == nullptr) fail<MismatchError>(shown(path), ": the tensor ", name, " is missing");
+  check_shape(concat(shown(path), ": tensor ", name), shape, stored->shape);
+  std::copy(stored->shape.begin(), stored->shape.end(), shape.begin());
+  files.read(*stored, 0, room());
+}
+
+template <class>
+void write_tensor(const std::filesystem::path& path, std::string_view name, std::span<const std::size_t> shape,
+                  std::span<const float> values) {
+  SafetensorsWriter<> writer(path, {{std::string(name), Element::f32, {shape.begin(), shape.end()}}});
+  writer.append(values);
+  writer.commit();
+}
+#endif
+
+}  // namespace detail
 
 /// Reads one f32, f16 or bf16 tensor. Throws `FileError`, or `MismatchError` if it is missing or has another shape.
 template <std::size_t... Extents>
 Tensor<float, Extents...> load_tensor(const std::filesystem::path& path, std::string_view name) {
-  const detail::TensorFiles files(path);
-  const detail::StoredTensor* stored = files.find(name);
-  if (stored == nullptr) detail::fail<MismatchError>(detail::shown(path), ": the tensor ", name, " is missing");
   std::array shape{Extents...};
-  detail::check_shape(detail::concat(detail::shown(path), ": tensor ", name), shape, stored->shape);
-  std::ranges::copy(stored->shape, shape.begin());
-  Tensor<float, Extents...> tensor(shape);
-  files.read(*stored, 0, {tensor.data(), tensor.size()});
+  Tensor<float, Extents...> tensor;
+  detail::read_tensor(path, name, shape, [&] {
+    tensor = Tensor<float, Extents...>(shape);
+    return std::span(tensor.data(), tensor.size());
+  });
   return tensor;
 }
 
 /// Writes a file that holds one tensor, whole or not at all. Throws `FileError`.
 template <std::size_t... Extents>
 void save_tensor(const std::filesystem::path& path, std::string_view name, const Tensor<float, Extents...>& tensor) {
-  detail::SafetensorsWriter writer(
-      path, {{std::string(name), detail::Element::f32, {tensor.shape().begin(), tensor.shape().end()}}});
-  writer.append({tensor.data(), tensor.size()});
-  writer.commit();
+  detail::write_tensor(path, name, tensor.shape(), {tensor.data(), tensor.size()});
 }
 
 }  // namespace gatefold

@@ -75,6 +75,10 @@ inline std::size_t attend_scratch(const HeadShape& shape, std::size_t rows, std:
          arena_bytes<float>(workers * shape.tile_floats());
 }
 
+template <class = void>
+void attend(Workspace work, const SelfAttention& job);
+
+#ifndef GATEFOLD_COMPILED_CORE
 /// Rotates the queries and keys of one key head, and adds its keys and values to the cache.
 inline void remember_tile(const Kernels& kernels, const SelfAttention& job, const float* tables, const TokenTile& tile,
                           std::size_t head) {
@@ -94,7 +98,8 @@ inline void remember_tile(const Kernels& kernels, const SelfAttention& job, cons
   }
 }
 
-inline void attend(Workspace work, const SelfAttention& job) {
+template <class>
+void attend(Workspace work, const SelfAttention& job) {
   const HeadShape& shape = job.shape;
   std::size_t rows = 0;
   for (const CachedRows& sequence : job.sequences) rows += sequence.rows;
@@ -146,5 +151,6 @@ inline void attend(Workspace work, const SelfAttention& job) {
                           .scratch = scratch + worker * shape.tile_floats()});
   });
 }
+#endif
 
 }  // namespace gatefold::detail

@@ -41,6 +41,11 @@ inline std::size_t feed_forward_scratch(std::size_t tokens, std::size_t uses, st
          arena_bytes<float>(workers * 2 * piece_floats(uses));
 }
 
+/// The jobs' output rows follow each other.
+template <class = void>
+void feed_forward(Workspace work, const float* in, std::size_t tokens, std::span<const NetworkJob> jobs, float* out);
+
+#ifndef GATEFOLD_COMPILED_CORE
 /// The first half for one strip. It leaves the hidden values in the form that `down` reads.
 inline void expand(const Kernels& kernels, const Network& network, const Operand& operand, Strip strip, float* gates,
                    float* values, float* hidden) {
@@ -66,16 +71,16 @@ inline void expand(const Kernels& kernels, const Network& network, const Operand
   }
 }
 
-/// The jobs' output rows follow each other.
-inline void feed_forward(Workspace work, const float* in, std::size_t tokens, std::span<const NetworkJob> jobs,
-                         float* out) {
+template <class>
+void feed_forward(Workspace work, const float* in, std::size_t tokens, std::span<const NetworkJob> jobs, float* out) {
   if (jobs.empty()) return;
   const std::size_t width = jobs.front().network.up.columns;
   const std::size_t size = jobs.front().network.up.rows;
   const std::size_t uses = jobs.back().first + jobs.back().tokens;
-  const bool quantize = std::ranges::any_of(jobs, [](const NetworkJob& job) {
-    return job.network.up.format == Format::q8 || job.network.gate.format == Format::q8;
-  });
+  bool quantize = false;
+  for (const NetworkJob& job : jobs) {
+    quantize |= job.network.up.format == Format::q8 || job.network.gate.format == Format::q8;
+  }
   const Q8Inputs* quantized = quantize ? quantize_rows(work, in, tokens, width) : nullptr;
   auto* hidden = work.arena.take<float>(uses * hidden_floats(size));
   auto* pieces = work.arena.take<float>(work.workers * 2 * piece_floats(uses));
@@ -99,5 +104,6 @@ inline void feed_forward(Workspace work, const float* in, std::size_t tokens, st
                        out + (job.first + strip.first_token) * width + strip.first_row, width);
       });
 }
+#endif
 
 }  // namespace gatefold::detail

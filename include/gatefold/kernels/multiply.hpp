@@ -68,10 +68,15 @@ inline std::size_t multiply_scratch(std::size_t tokens, std::size_t columns, std
 }
 
 /// Applies matrices to the same rows, in one step.
-inline void multiply(Workspace work, const float* in, std::size_t tokens, std::span<const Projection> projections) {
+template <class = void>
+void multiply_all(Workspace work, const float* in, std::size_t tokens, std::span<const Projection> projections);
+
+#ifndef GATEFOLD_COMPILED_CORE
+template <class>
+void multiply_all(Workspace work, const float* in, std::size_t tokens, std::span<const Projection> projections) {
   const std::size_t columns = projections.front().matrix.columns;
-  const bool quantize =
-      std::ranges::any_of(projections, [](const Projection& p) { return p.matrix.format == Format::q8; });
+  bool quantize = false;
+  for (const Projection& projection : projections) quantize |= projection.matrix.format == Format::q8;
   const Operand operand{in, quantize ? quantize_rows(work, in, tokens, columns) : nullptr};
   for_strips(
       work, projections.size(),
@@ -85,9 +90,10 @@ inline void multiply(Workspace work, const float* in, std::size_t tokens, std::s
                        matrix.rows);
       });
 }
+#endif
 
 inline void multiply(const Workspace& work, const float* in, std::size_t tokens, const Projection& projection) {
-  multiply(work, in, tokens, std::span(&projection, 1));
+  multiply_all(work, in, tokens, {&projection, 1});
 }
 
 }  // namespace gatefold::detail

@@ -63,6 +63,10 @@ inline bool pack_panel(const Kernels& kernels, Format format, const float* rows,
   return pack_floats<float>(rows, count, columns, panel);
 }
 
+template <class = void>
+void unpack_row(const PackedMatrix& matrix, std::size_t row, float* out);
+
+#ifndef GATEFOLD_COMPILED_CORE
 template <class Element>
 void unpack_floats(const std::byte* panel, std::size_t row, std::size_t columns, float* out) {
   for (std::size_t column = 0; column < columns; ++column) {
@@ -70,7 +74,8 @@ void unpack_floats(const std::byte* panel, std::size_t row, std::size_t columns,
   }
 }
 
-inline void unpack_row(const PackedMatrix& matrix, std::size_t row, float* out) {
+template <class>
+void unpack_row(const PackedMatrix& matrix, std::size_t row, float* out) {
   const std::byte* panel = matrix.panel_of(row);
   row %= panel_rows;
   if (matrix.format == Format::bf16) return unpack_floats<Bf16>(panel, row, matrix.columns, out);
@@ -90,5 +95,6 @@ inline void unpack_row(const PackedMatrix& matrix, std::size_t row, float* out) 
     }
   }
 }
+#endif
 
 }  // namespace gatefold::detail

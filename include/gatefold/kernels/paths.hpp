@@ -16,7 +16,7 @@
 namespace gatefold {
 namespace detail {
 
-/// The tables of `gatefold_add_kernels` that this CPU can run, fastest first.
+/// The tables of `gatefold_add_library` that this CPU can run, fastest first.
 std::span<const Kernels* const> compiled_kernels();
 
 inline std::span<const Kernels* const> usable_kernels() {
@@ -42,7 +42,7 @@ inline const Kernels& find_kernels(std::string_view name = {}) {
 }  // namespace detail
 
 /// The names of the paths that a session can take, fastest first: some of "avx512-vnni", "avx512", "avx-vnni", "avx2",
-/// "sse2" and "generic". The first is the default.
+/// "sse2", "neon-dot", "neon" and "generic". The first is the default.
 inline std::vector<std::string_view> simd_paths() {
   std::vector<std::string_view> names;
   for (const detail::Kernels* table : detail::usable_kernels()) names.emplace_back(table->name);

@@ -60,8 +60,8 @@ inline std::size_t token_step_for(const ProductSize& size) {
 
 /// Calls `body(strip, worker)` for strips that cover `size_of(0)` to `size_of(products - 1)`. Takes a `Cut` of scratch
 /// for each product.
-template <class SizeOf, class Body>
-void for_strips(Workspace work, std::size_t products, const SizeOf& size_of, const Body& body) {
+inline void for_strips(Workspace work, std::size_t products, FunctionRef<ProductSize(std::size_t)> size_of,
+                       FunctionRef<void(const Strip&, std::size_t)> body) {
   std::size_t cost = 0;
   for (std::size_t product = 0; product < products; ++product) cost += cost_of(size_of(product));
   if (cost == 0) return;

@@ -18,15 +18,14 @@ struct Workspace {
   Arena arena;
 
   /// Calls `body(task, worker)` for each task. A lone task does not disturb the other threads.
-  template <class Body>
-  void run(std::size_t tasks, const Body& body) const {
+  void run(std::size_t tasks, Executor::Body body) const {
     if (tasks > 1 && workers > 1) return executor->run(tasks, body);
-    for (std::size_t task = 0; task < tasks; ++task) body(task, std::size_t{0});
+    for (std::size_t task = 0; task < tasks; ++task) body(task, 0);
   }
 
   /// Calls `body(row)` for each row, on as many threads as rows of `width` values are worth.
-  template <class Body>
-  void for_rows(std::size_t rows, std::size_t width, const Body& body) const {
+  void for_rows(std::size_t rows, std::size_t width, FunctionRef<void(std::size_t)> body) const {
+    if (rows == 1) return body(0);
     constexpr std::size_t values_per_task = 16384;  // some microseconds, which is what handing over a task costs
     const std::size_t tasks = std::min({rows, 4 * workers, divide_up(rows * width, values_per_task)});
     run(tasks, [&](std::size_t task, std::size_t) {

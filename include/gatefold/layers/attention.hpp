@@ -6,7 +6,6 @@
 #include <cmath>
 #include <concepts>
 #include <cstddef>
-#include <functional>
 #include <span>
 
 #include "../kernels/attend.hpp"
@@ -42,18 +41,25 @@ concept Mask = std::same_as<M, Causal>;
 namespace detail {
 
 /// The caches that the pass's sequences keep for the attention layer at that address.
-inline std::span<const CachedRows> cached_rows(Pass& pass, const void* layer, std::size_t window, std::size_t rows) {
+template <class = void>
+std::span<const CachedRows> cached_rows(Pass& pass, const void* layer, std::size_t window, std::size_t rows);
+
+#ifndef GATEFOLD_COMPILED_CORE
+template <class>
+std::span<const CachedRows> cached_rows(Pass& pass, const void* layer, std::size_t window, std::size_t rows) {
   const PassState& state = pass.state();
-  const auto need = std::ranges::lower_bound(state.caches, layer, std::less<>(), &CacheNeed::layer);
-  if (need == state.caches.end() || need->layer != layer) {
+  std::size_t index = 0;
+  while (index < state.caches.size() && state.caches[index].layer != layer) ++index;
+  if (index == state.caches.size()) {
     fail<InputError>("an attention layer has no cache in this session: the model was moved or assigned to since, ",
                      "or the layer's owner does not show it in visit()");
   }
-  if (need->window != window)
-    fail<InputError>("a window was changed from ", need->window, " to ", window, " under a session");
-  const auto index = static_cast<std::size_t>(need - state.caches.begin());
-  if (std::exchange(state.used_caches[index], true))
+  if (state.caches[index].window != window) {
+    fail<InputError>("a window was changed from ", state.caches[index].window, " to ", window, " under a session");
+  }
+  if (std::exchange(state.used_caches[index], true)) {
     fail<InputError>("an attention layer has one cache, but runs twice in a pass");
+  }
   const std::span<CachedRows> result = pass.take<CachedRows>(state.segments.size());
   std::size_t total = 0;
   for (std::size_t at = 0; const auto& [sequence, count] : state.segments) {
@@ -63,6 +69,7 @@ inline std::span<const CachedRows> cached_rows(Pass& pass, const void* layer, st
   if (total != rows) fail<MismatchError>("an attention layer is given ", rows, " rows of a pass that has ", total);
   return result;
 }
+#endif
 
 template <Heads H>
 consteval HeadShape head_shape() {
@@ -121,6 +128,7 @@ class Attention : public Counted<Attention<Width, H, M, P>> {
                                   detail::attend_scratch(shape, plan.rows(), plan.state().workers)));
   }
 
+  /// Adds the rows to the cache, and attends over it.
   void forward(Input<Width> in, Output<Width> out, Pass pass) const {
     const std::size_t rows = detail::row_count(in, out);
     float* q = pass.take<float>(rows * query_width).data();
@@ -137,7 +145,7 @@ class Attention : public Counted<Attention<Width, H, M, P>> {
     }
 
     const std::array<detail::Projection, 3> projections{{{query.packed(), q}, {key.packed(), k}, {value.packed(), v}}};
-    detail::multiply(pass.state().work, in.data(), rows, projections);
+    detail::multiply_all(pass.state().work, in.data(), rows, projections);
     detail::attend(pass.state().work, {.shape = shape,
                                        .queries = q,
                                        .keys = k,

@@ -41,6 +41,7 @@ class PreNormBlock : public Counted<PreNormBlock<Norm, Attn, Ffn>> {
     plan.take_rows<width>();
   }
 
+  /// Both halves.
   void forward(Input<width> in, Output<width> out, Pass pass) const {
     attention_half(in, out, pass);
     add_branch(ffn_norm, ffn, out, out, pass);

@@ -46,8 +46,8 @@ class Decoder : public Counted<Decoder<Embed, Layers, Norm, Head>> {
   static_assert(head_fits());
 
  public:
-  using IsDecoder = void;  ///< @private
-  static constexpr std::size_t vocabulary = Embed::vocabulary;
+  using IsDecoder = void;                                       ///< @private
+  static constexpr std::size_t vocabulary = Embed::vocabulary;  ///< the number of tokens, and so of logits
   static constexpr std::size_t output_width = vocabulary;
 
   Embed embedding;           ///< tokens to rows

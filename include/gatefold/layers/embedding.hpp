@@ -25,7 +25,7 @@ inline void check_tokens(std::span<const Token> tokens, std::size_t vocabulary) 
 template <std::size_t Vocabulary, std::size_t Width>
 class Embedding : public Counted<Embedding<Vocabulary, Width>> {
  public:
-  static constexpr std::size_t vocabulary = Vocabulary;
+  static constexpr std::size_t vocabulary = Vocabulary;  ///< the number of tokens
   static constexpr std::size_t output_width = Width;
 
   double scale = 1;  ///< multiplies the rows, but not a head that is tied to them
@@ -38,6 +38,7 @@ class Embedding : public Counted<Embedding<Vocabulary, Width>> {
     visitor("scale", &Embedding::scale);
   }
 
+  /// Throws `InputError` for a token that is out of range.
   void forward(std::span<const Token> tokens, Output<Width> out, Pass pass) const {
     detail::check_tokens(tokens, Vocabulary);
     const detail::Workspace& work = pass.state().work;

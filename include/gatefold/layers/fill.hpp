@@ -28,6 +28,13 @@ struct Fill {
   [[nodiscard]] std::size_t bytes() const { return target->bytes(format); }
 };
 
+/// Fills all of the parameters or, if it throws, none. The matrices share one block of memory, in the given order.
+/// Progress counts their weights.
+template <class = void>
+void fill_parameters(std::span<const Fill> fills, Executor& executor, const Progress& progress = {},
+                     const std::stop_token& stop = {});
+
+#ifndef GATEFOLD_COMPILED_CORE
 struct PanelFill {
   const Fill* fill;
   std::size_t first_row;
@@ -46,10 +53,9 @@ struct PanelFill {
   }
 };
 
-/// Fills all of the parameters or, if it throws, none. The matrices share one block of memory, in the given order.
-/// Progress counts their weights.
-inline void fill_parameters(std::span<const Fill> fills, Executor& executor, const Progress& progress = {},
-                            const std::stop_token& stop = {}) {
+template <class>
+[[gnu::cold]] void fill_parameters(std::span<const Fill> fills, Executor& executor, const Progress& progress,
+                                   const std::stop_token& stop) {
   std::size_t bytes = 0;
   std::size_t total = 0;
   for (const Fill& fill : fills) {
@@ -98,10 +104,11 @@ inline void fill_parameters(std::span<const Fill> fills, Executor& executor, con
       target.matrix->format = fill.format;
       target.matrix->memory = {memory, std::exchange(place, place + fill.bytes())};
     } else {
-      std::ranges::copy(plain[index], target.create ? target.create() : target.values);
+      std::copy_n(plain[index].data(), target.size(), target.optional ? target.create(target.optional) : target.values);
     }
     ++index;
   }
 }
+#endif
 
 }  // namespace gatefold::detail

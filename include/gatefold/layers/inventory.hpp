@@ -6,12 +6,10 @@
 #include <cstddef>
 #include <functional>
 #include <map>
-#include <optional>
-#include <ranges>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
-#include <variant>
 #include <vector>
 
 #include "../core/error.hpp"
@@ -22,11 +20,12 @@ namespace gatefold::detail {
 /// A matrix for the kernels, or plain floats.
 struct Parameter {
   std::string name;
-  std::vector<std::size_t> shape;
+  std::span<const std::size_t> shape;
   MatrixData* matrix = nullptr;
-  float* values = nullptr;           ///< null while an optional parameter is absent
-  std::function<float*()> create{};  ///< set for an optional one
-  bool banked = false;               ///< a bank stands in for it
+  float* values = nullptr;                     ///< null while an optional parameter is absent
+  void* optional = nullptr;                    ///< the `std::optional`, if it is one
+  float* (*create)(void* optional) = nullptr;  ///< makes that present, and gives its values
+  bool banked = false;                         ///< a bank stands in for it
 
   [[nodiscard]] bool present() const { return matrix != nullptr ? matrix->memory != nullptr : values != nullptr; }
   [[nodiscard]] std::size_t columns() const { return shape.back(); }
@@ -56,14 +55,12 @@ struct Parameter {
 
 struct Setting {
   std::string name;
-  std::variant<double*, float*, std::size_t*, bool*> place;
+  void* place;
+  double (*load)(const void* place);
+  void (*store)(void* place, double value);
 
-  [[nodiscard]] double get() const {
-    return std::visit([](const auto* value) { return static_cast<double>(*value); }, place);
-  }
-  void set(double value) const {
-    std::visit([value]<class T>(T* target) { *target = static_cast<T>(value); }, place);
-  }
+  [[nodiscard]] double get() const { return load(place); }
+  void set(double value) const { store(place, value); }
 };
 
 struct Inventory {
@@ -82,72 +79,116 @@ inline std::string joined(std::string_view path, std::string_view name) {
   return concat(path, path.empty() || name.empty() ? "" : ".", name);
 }
 
+/// Writes an inventory, each entry under the name that `enter` has built.
+template <class = void>
+class Lister {
+ public:
+  /// Adds a word to the name. Returns what `leave` needs to take it off again.
+  std::size_t enter(const Piece& word);
+  void leave(std::size_t length) { name_.resize(length); }
+
+  void parameter(std::span<const std::size_t> shape, MatrixData* matrix, float* values = nullptr,
+                 void* optional = nullptr, float* (*create)(void*) = nullptr);
+  void setting(void* place, double (*load)(const void*), void (*store)(void*, double));
+  void fact(std::string_view word, const Piece& value);
+
+  Inventory inventory;
+  bool banked = false;
+
+ private:
+  std::string name_;
+};
+
+#ifndef GATEFOLD_COMPILED_CORE
+template <class T>
+[[gnu::noinline]] std::size_t Lister<T>::enter(const Piece& word) {
+  const std::size_t length = name_.size();
+  name_.append(length != 0 && !word.text().empty() ? "." : "").append(word.text());
+  return length;
+}
+
+template <class T>
+[[gnu::noinline]] void Lister<T>::parameter(std::span<const std::size_t> shape, MatrixData* matrix, float* values,
+                                            void* optional, float* (*create)(void*)) {
+  inventory.parameters.push_back({name_, shape, matrix, values, optional, create, banked});
+}
+
+template <class T>
+[[gnu::noinline]] void Lister<T>::setting(void* place, double (*load)(const void*), void (*store)(void*, double)) {
+  inventory.settings.push_back({name_, place, load, store});
+}
+
+template <class T>
+[[gnu::noinline]] void Lister<T>::fact(std::string_view word, const Piece& value) {
+  inventory.structure[joined(name_, word)] = value.text();
+}
+#endif
+
 /// The walk through a model. It plans the model as well, if it is given a plan.
 class Walk {
  public:
-  Walk(Inventory& inventory, PlanState* plan) : inventory_(&inventory), plan_(plan) {}
+  Walk(Lister<>& list, PlanState* plan) : list_(&list), plan_(plan) {}
 
   template <class T>
-  void add(const std::string& name, T& item) {
+  [[gnu::noinline]] void add(const Piece& name, T& item) {
+    const std::size_t outside = list_->enter(name);
     if constexpr (std::derived_from<T, MatrixData>) {
-      add_parameter({.name = name, .shape = {item.rows, item.columns}, .matrix = &item});
+      list_->parameter(T::extents, &item);
     } else if constexpr (std::is_arithmetic_v<T>) {
-      static_assert(std::is_constructible_v<decltype(Setting::place), T*>,
-                    "gatefold: a setting is a double, a float, a std::size_t or a bool");
-      inventory_->settings.push_back({name, &item});
-    } else if constexpr (Expression<T>) {
-      add_parameter({.name = name, .shape = shape_of<T>(), .values = item.size() != 0 ? item.data() : nullptr});
+      static_assert(
+          std::same_as<T, double> || std::same_as<T, float> || std::same_as<T, std::size_t> || std::same_as<T, bool>,
+          "gatefold: a setting is a double, a float, a std::size_t or a bool");
+      list_->setting(
+          &item, [](const void* place) { return static_cast<double>(*static_cast<const T*>(place)); },
+          [](void* place, double value) { *static_cast<T*>(place) = static_cast<T>(value); });
+    } else if constexpr (requires { typename T::expression_tag; }) {
+      list_->parameter(shape_of<T>(), nullptr, item.size() != 0 ? item.data() : nullptr);
     } else if constexpr (requires { item.has_value(); }) {
-      add_parameter({.name = name,
-                     .shape = shape_of<typename T::value_type>(),
-                     .values = item ? item->data() : nullptr,
-                     .create = [&item] { return (item ? *item : item.emplace()).data(); }});
-    } else if constexpr (std::ranges::range<T> && !StackOfLayers<T>) {
-      for (std::size_t index = 0; auto& part : item) add(joined(name, concat(index++)), part);
+      list_->parameter(shape_of<typename T::value_type>(), nullptr, item ? item->data() : nullptr, &item,
+                       [](void* erased) {
+                         T& optional = *static_cast<T*>(erased);
+                         return (optional ? *optional : optional.emplace()).data();
+                       });
+    } else if constexpr (requires { item.begin(); } && !StackOfLayers<T>) {
+      for (std::size_t index = 0; auto& part : item) add(index++, part);
     } else {
       std::size_t index = 0;
-      add_part(name, item, index);
+      add_part(item, index);
     }
+    list_->leave(outside);
   }
 
  private:
   template <class L>
   struct Visitor {
     Walk& walk;
-    const std::string& path;
     L& layer;
 
     template <class Member, class Owner>
     void operator()(std::string_view name, Member Owner::* member) {
-      walk.add(joined(path, name), layer.*member);
+      walk.add(name, layer.*member);
     }
     void kind(std::string_view name) {
       // A class that derives from a layer of ours inherits its `visit`, but is the user's.
       constexpr bool derived = requires { L::parameters; } && !std::derived_from<L, Counted<L>>;
-      walk.inventory_->structure[path] = derived ? "" : name;
+      walk.list_->fact("", derived ? "" : name);
     }
-    void constant(std::string_view name, std::size_t value) {
-      walk.inventory_->structure[joined(path, name)] = concat(value);
-    }
+    void constant(std::string_view name, std::size_t value) { walk.list_->fact(name, value); }
   };
 
   template <class T>
-  static std::vector<std::size_t> shape_of() {
+  static std::span<const std::size_t> shape_of() {
     static_assert(
         requires { requires std::same_as<typename T::value_type, float> && T::extents.size() > 0; },
         "gatefold: a parameter is a gatefold::Tensor of float");
-    static_assert(std::ranges::count(T::extents, dynamic) == 0, "gatefold: a parameter's extents must be static");
-    return {T::extents.begin(), T::extents.end()};
-  }
-
-  void add_parameter(Parameter parameter) {
-    parameter.banked = banked_;
-    inventory_->parameters.push_back(std::move(parameter));
+    static_assert(std::count(T::extents.begin(), T::extents.end(), dynamic) == 0,
+                  "gatefold: a parameter's extents must be static");
+    return T::extents;
   }
 
   /// Nested stacks share one `index`, so their layers are numbered as one list.
   template <class L>
-  void add_part(const std::string& path, L& part, std::size_t& index) {
+  void add_part(L& part, std::size_t& index) {
     const std::size_t enclosing = plan_ != nullptr ? plan_->scratch : 0;
     if constexpr (requires(Plan& plan) { std::as_const(part).plan(plan); }) {
       if (plan_ != nullptr) {
@@ -157,47 +198,46 @@ class Walk {
       }
     }
     if constexpr (StackOfLayers<L>) {
-      inventory_->structure[path] = "Stack";
-      L::for_each_part(part, [&](auto& layer) { add_layer(path, layer, index); });
-      inventory_->structure[joined(path, "depth")] = concat(index);
+      list_->fact("", "Stack");
+      L::for_each_part(part, [&](auto& layer) { add_layer(layer, index); });
+      list_->fact("depth", index);
     } else {
-      inventory_->structure.try_emplace(path);
-      const bool was_banked = banked_;
-      if constexpr (requires { part.bank != nullptr; }) banked_ |= part.bank != nullptr;
-      Visitor<L> visitor{*this, path, part};
+      list_->fact("", "");
+      const bool was_banked = list_->banked;
+      if constexpr (requires { part.bank != nullptr; }) list_->banked |= part.bank != nullptr;
+      Visitor<L> visitor{*this, part};
       if constexpr (requires { part.visit(visitor); }) {
         static_assert(requires { L::visit(visitor); }, "gatefold: a layer's visit must be static");
         L::visit(visitor);
       }
-      banked_ = was_banked;
+      list_->banked = was_banked;
     }
     if (plan_ != nullptr) plan_->scratch = enclosing;
   }
 
   template <class L>
-  void add_layer(const std::string& stack, L& layer, std::size_t& index) {
+  void add_layer(L& layer, std::size_t& index) {
     if constexpr (StackOfLayers<L>) {
-      add_part(stack, layer, index);
+      add_part(layer, index);
     } else {
       const bool nested = std::exchange(inside_layer_, true);
       if (plan_ != nullptr && !nested) plan_->layer = index;
-      add(joined(stack, concat(index++)), layer);
+      add(index++, layer);
       inside_layer_ = nested;
     }
   }
 
-  Inventory* inventory_;
+  Lister<>* list_;
   PlanState* plan_;
   bool inside_layer_ = false;
-  bool banked_ = false;
 };
 
 /// The list points into `model`. Whoever passes a constant model only reads through it.
 template <class Model>
 Inventory inventory_of(const Model& model, PlanState* plan = nullptr) {
-  Inventory inventory;
-  Walk(inventory, plan).add("", const_cast<Model&>(model));
-  return inventory;
+  Lister<> list;
+  Walk(list, plan).add("", const_cast<Model&>(model));
+  return std::move(list.inventory);
 }
 
 }  // namespace gatefold::detail

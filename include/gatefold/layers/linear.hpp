@@ -24,6 +24,7 @@ class Linear : public Counted<Linear<In, Out, P>> {
 
   void plan(Plan& plan) const { plan.take<std::byte>(detail::multiply_scratch(plan.rows(), In)); }
 
+  /// Runs on all threads.
   void forward(Input<In> in, Output<Out> out, Pass pass) const {
     detail::multiply(pass.state().work, in.data(), detail::row_count(in, out), {packed(), out.data()});
   }

@@ -1,6 +1,7 @@
 // A weight matrix, stored for the kernels.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -31,6 +32,7 @@ enum class Precision : std::uint8_t { any, kept };
 template <std::size_t Rows, std::size_t Columns, Precision P = Precision::any>
 struct Matrix : MatrixData {
   static_assert(Rows > 0 && Columns > 0, "gatefold: a layer's widths must be at least 1");
+  static constexpr std::array<std::size_t, 2> extents{Rows, Columns};
 
   Matrix() : MatrixData{.rows = Rows, .columns = Columns, .precise = P == Precision::kept, .memory = {}} {}
 };

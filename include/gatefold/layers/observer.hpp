@@ -19,8 +19,8 @@ struct Routes {
 class Observer {
  public:
   Observer() = default;
-  Observer(const Observer&) = default;
-  Observer& operator=(const Observer&) = default;
+  Observer(const Observer&) = default;             ///< so that a derived class can be copied
+  Observer& operator=(const Observer&) = default;  ///< so that a derived class can be copied
   virtual ~Observer() = default;
 
   /// The rows that are about to enter a layer of a stack. The layer sees what is written here.

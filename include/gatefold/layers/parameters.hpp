@@ -28,12 +28,27 @@ struct ParameterInfo {
 
 namespace detail {
 
-inline const Parameter& find_parameter(const Inventory& inventory, std::string_view name) {
+template <class = void>
+const Parameter& find_parameter(const Inventory& inventory, std::string_view name);
+
+template <class = void>
+void set_values(const Parameter& target, const float* values, Format format);
+
+template <class = void>
+void seed_all(const Inventory& inventory, std::uint64_t seed, Format format);
+
+template <class = void>
+void convert_all(const Inventory& inventory, Format format);
+
+#ifndef GATEFOLD_COMPILED_CORE
+template <class>
+const Parameter& find_parameter(const Inventory& inventory, std::string_view name) {
   const Parameter* nearest = nullptr;
   std::ptrdiff_t longest = -1;
   for (const Parameter& parameter : inventory.parameters) {
     if (parameter.name == name) return parameter;
-    const std::ptrdiff_t shared = std::ranges::mismatch(name, parameter.name).in1 - name.begin();
+    const std::ptrdiff_t shared =
+        std::mismatch(name.begin(), name.end(), parameter.name.begin(), parameter.name.end()).first - name.begin();
     if (shared > longest) nearest = &parameter;
     longest = std::max(longest, shared);
   }
@@ -48,17 +63,19 @@ inline void fill_now(std::span<const Fill> fills) {
   fill_parameters(fills, *choose_executor(nullptr, weights < (1U << 20U) ? 1 : 0));
 }
 
-inline void set_values(const Parameter& target, const float* values, Format format) {
+template <class>
+[[gnu::cold]] void set_values(const Parameter& target, const float* values, Format format) {
   const Fill fill{&target, format, [&](std::size_t first, std::size_t count, float* out) {
                     std::copy_n(values + first * target.columns(), count * target.columns(), out);
                   }};
   fill_now({&fill, 1});
 }
 
-inline void seed_all(const Inventory& inventory, std::uint64_t seed, Format format) {
+template <class>
+[[gnu::cold]] void seed_all(const Inventory& inventory, std::uint64_t seed, Format format) {
   std::vector<Fill> fills;
   for (const Parameter& target : inventory.parameters) {
-    if (target.create && !target.present()) continue;
+    if (target.optional && !target.present()) continue;
     std::uint64_t stream = random_bits(seed, 0);
     for (const char letter : target.name) stream = random_bits(stream, static_cast<unsigned char>(letter));
     const bool vector = target.shape.size() == 1;
@@ -75,7 +92,8 @@ inline void seed_all(const Inventory& inventory, std::uint64_t seed, Format form
   fill_now(fills);
 }
 
-inline void convert_all(const Inventory& inventory, Format format) {
+template <class>
+[[gnu::cold]] void convert_all(const Inventory& inventory, Format format) {
   std::vector<Fill> fills;
   for (const Parameter& target : inventory.parameters) {
     if (target.keeps_format() || (target.present() && target.format() == format)) continue;
@@ -84,6 +102,7 @@ inline void convert_all(const Inventory& inventory, Format format) {
   }
   fill_now(fills);
 }
+#endif
 
 }  // namespace detail
 
@@ -92,7 +111,7 @@ template <class L>
 std::vector<ParameterInfo> list_parameters(const L& layer) {
   std::vector<ParameterInfo> list;
   for (const detail::Parameter& parameter : detail::inventory_of(layer).parameters) {
-    list.push_back({parameter.name, parameter.shape, std::nullopt});
+    list.push_back({parameter.name, {parameter.shape.begin(), parameter.shape.end()}, std::nullopt});
     if (parameter.present()) list.back().format = parameter.format();
   }
   return list;
@@ -115,7 +134,8 @@ template <class L>
 auto get_parameter(const L& layer, std::string_view name) {
   const detail::Inventory inventory = detail::inventory_of(layer);
   const detail::Parameter& source = detail::find_parameter(inventory, name);
-  auto values = xt::xarray<float, xt::layout_type::row_major>::from_shape(source.shape);
+  auto values =
+      xt::xarray<float, xt::layout_type::row_major>::from_shape(std::vector(source.shape.begin(), source.shape.end()));
   source.read(0, source.rows(), values.data());
   return values;
 }

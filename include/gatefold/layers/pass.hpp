@@ -27,6 +27,13 @@ struct ExpertId {
 
 namespace detail {
 
+/// Those of `experts`, which are in order, that belong to a layer.
+inline std::span<const ExpertId> experts_of_layer(std::span<const ExpertId> experts, std::size_t layer) {
+  const ExpertId* last = experts.data() + experts.size();
+  const ExpertId* first = std::lower_bound(experts.data(), last, ExpertId{layer, 0});
+  return {first, std::lower_bound(first, last, ExpertId{layer + 1, 0})};
+}
+
 /// The cache that one attention layer asks of each sequence.
 struct CacheNeed {
   const void* layer;
@@ -67,9 +74,9 @@ struct Segment {
 struct PassState {
   Workspace work;
   std::span<const Segment> segments;
-  std::span<const CacheNeed> caches;  ///< ordered by the layers' addresses
-  std::span<bool> used_caches;        ///< in this pass
-  std::span<const ExpertId> masked;   ///< ordered
+  std::span<const CacheNeed> caches;
+  std::span<bool> used_caches;       ///< in this pass
+  std::span<const ExpertId> masked;  ///< ordered
   std::optional<std::size_t> top_k;
   Observer* observer = nullptr;
   std::size_t layer = 0;

@@ -24,6 +24,7 @@ class RMSNorm : public Counted<RMSNorm<Width>> {
     visitor("epsilon", &RMSNorm::epsilon);
   }
 
+  /// Each row on its own.
   void forward(Input<Width> in, Output<Width> out, Pass pass) const {
     const detail::Workspace& work = pass.state().work;
     work.for_rows(detail::row_count(in, out), Width, [&](std::size_t row) {

@@ -16,29 +16,13 @@
 
 namespace gatefold::detail {
 
+template <class = void>
 class Runner {
  public:
-  Runner(const Program& program, const SessionOptions& options)
-      : program_(program),
-        kernels_(&find_kernels(options.simd)),
-        executor_(choose_executor(options.executor, options.threads)),
-        observer_(options.observer),
-        plan_(program, options, executor_->workers()) {
-    for (const Parameter& parameter : plan_.inventory.parameters) {
-      if (!parameter.present() && !parameter.create && !parameter.banked) {
-        fail<InputError>("the parameter ", parameter.name,
-                         " is not set: load, seed or set it before running the model");
-      }
-    }
-    plan_.inventory = {};
-    scratch_ = Buffer(plan_.scratch);
-    sequence_ = new_sequence();
-    if (plan_.context == endless && program.vocabulary == 0) {  // a stream of rows, whose caller may have a deadline
-      for (const Cache& cache : sequence_.caches) cache.commit();
-      if (!sequence_.caches.empty()) scratch_.commit();
-    }
-    if (program.vocabulary != 0) tokens_.reserve(plan_.context == endless ? 2 * kept_tokens() : plan_.context);
-  }
+  Runner(const Program& program, const SessionOptions& options);
+  Runner(Runner&&) noexcept;
+  Runner& operator=(Runner&&) noexcept;
+  ~Runner();
 
   [[nodiscard]] const Program& program() const { return program_; }
   [[nodiscard]] const Kernels& kernels() const { return *kernels_; }
@@ -46,101 +30,24 @@ class Runner {
   [[nodiscard]] std::uint64_t position() const { return sequence_.position; }
   [[nodiscard]] std::span<const Token> tokens() const { return tokens_; }
 
-  [[nodiscard]] Sequence new_sequence() const {
-    Sequence sequence;
-    for (const CacheShape& shape : plan_.caches) sequence.caches.emplace_back(shape);
-    return sequence;
-  }
+  [[nodiscard]] Sequence new_sequence() const;
 
   /// A pass over rows of any sequences that `new_sequence` made. The caller moves their positions on afterwards.
-  [[nodiscard]] Pass pass_over(std::span<const Segment> segments) const {
-    Arena arena(scratch_);
-    const std::span used(arena.take<bool>(plan_.caches.size()), plan_.caches.size());
-    std::ranges::fill(used, false);
-    return Pass({.work = {kernels_, executor_.get(), plan_.needs.workers, arena},
-                 .segments = segments,
-                 .caches = plan_.needs.caches,
-                 .used_caches = used,
-                 .masked = plan_.masked,
-                 .top_k = plan_.needs.top_k,
-                 .observer = observer_});
-  }
+  [[nodiscard]] Pass pass_over(std::span<const Segment> segments) const;
 
   /// Throws unless `rows` more tokens or rows can be fed.
-  void check_input(const void* in, std::size_t rows) const {
-    if (!executor_) fail<InputError>("the session was moved from");
-    if (rows == 0) fail<InputError>(program_.vocabulary != 0 ? "the prompt is empty" : "the input has no rows");
-    if (program_.vocabulary != 0) check_tokens({static_cast<const Token*>(in), rows}, program_.vocabulary);
-    if (plan_.context != endless) check_room(plan_.context, position(), rows);
-  }
+  void check_input(const void* in, std::size_t rows) const;
 
   /// Feeds `rows` tokens or rows, and writes the results of the last `wanted`.
-  void forward(const void* in, std::size_t rows, float* out, std::size_t wanted, const ForwardOptions& options) {
-    check_input(in, rows);
-    if (wanted > rows) fail<MismatchError>("the output has ", wanted, " rows, but the input only ", rows);
-    const auto* bytes = static_cast<const std::byte*>(in);
-    check_apart(bytes, rows, out, wanted);
-    for (std::size_t done = 0; done < rows;) {
-      throw_if_stopped(options.stop, "the forward pass");
-      const std::size_t count = std::min(plan_.needs.rows, rows - done);
-      const std::size_t results = std::min(count, wanted - std::min(wanted, rows - done - count));
-      run_chunk(bytes + done * program_.input_bytes, count, out, results);
-      out += results * program_.output_width;
-      done += count;
-      if (options.progress) options.progress(done, rows);
-    }
-  }
+  void forward(const void* in, std::size_t rows, float* out, std::size_t wanted, const ForwardOptions& options);
 
-  void rewind(std::uint64_t count) {
-    if (count > position())
-      fail<InputError>("cannot rewind by ", count, ": the session holds ", position(), " positions");
-    const std::uint64_t target = position() - count;
-    for (std::size_t index = 0; target > 0 && index < sequence_.caches.size(); ++index) {
-      const std::uint64_t oldest = written_ - std::min<std::uint64_t>(written_, sequence_.caches[index].capacity());
-      const std::size_t window = plan_.needs.caches[index].window;
-      if (oldest > 0 && target + 1 < oldest + window) {
-        fail<InputError>("cannot rewind by ", count, ": this endless session can go back by ",
-                         position() + 1 - oldest - window, " positions, or to its start");
-      }
-    }
-    tokens_.resize(tokens_.size() - static_cast<std::size_t>(std::min<std::uint64_t>(count, tokens_.size())));
-    sequence_.position = target;
-    if (target == 0) written_ = 0;
-  }
+  void rewind(std::uint64_t count);
 
  private:
   [[nodiscard]] std::size_t kept_tokens() const { return std::max(SessionPlan::default_context, plan_.needs.rows); }
-
-  void check_apart(const std::byte* in, std::size_t rows, const float* out, std::size_t wanted) const {
-    const std::less<> before;
-    const auto* results = reinterpret_cast<const std::byte*>(out);
-    if (wanted > 0 && before(in, results + wanted * program_.output_width * sizeof(float)) &&
-        before(results, in + rows * program_.input_bytes)) {
-      fail<InputError>("the input and the output of a session overlap");
-    }
-  }
-
-  void run_chunk(const std::byte* in, std::size_t rows, float* out, std::size_t wanted) {
-    const Segment segment{&sequence_, rows};
-    Pass pass = pass_over({&segment, 1});
-    written_ = std::max(written_, position() + rows);
-    if (program_.gives_last_rows || wanted == rows) {
-      program_.forward(program_.model, in, rows, out, wanted, pass);
-    } else {
-      const std::span<float> all = pass.take<float>(rows * program_.output_width);
-      program_.forward(program_.model, in, rows, all.data(), rows, pass);
-      std::ranges::copy(all.last(wanted * program_.output_width), out);
-    }
-    sequence_.position += rows;
-    if (program_.vocabulary != 0) remember({reinterpret_cast<const Token*>(in), rows});
-  }
-
-  void remember(std::span<const Token> tokens) {
-    if (tokens_.size() + tokens.size() > tokens_.capacity()) {
-      tokens_.erase(tokens_.begin(), tokens_.end() - static_cast<std::ptrdiff_t>(kept_tokens()));
-    }
-    for (const Token token : tokens) tokens_.push_back(token);
-  }
+  void check_apart(const std::byte* in, std::size_t rows, const float* out, std::size_t wanted) const;
+  void run_chunk(const std::byte* in, std::size_t rows, float* out, std::size_t wanted);
+  void remember(std::span<const Token> tokens);
 
   Program program_;
   const Kernels* kernels_;
@@ -152,5 +59,132 @@ class Runner {
   std::uint64_t written_ = 0;  // the end of all that was ever put into the caches, which a rewind does not undo
   std::vector<Token> tokens_;
 };
+
+#ifndef GATEFOLD_COMPILED_CORE
+template <class T>
+[[gnu::cold]] Runner<T>::Runner(const Program& program, const SessionOptions& options)
+    : program_(program),
+      kernels_(&find_kernels(options.simd)),
+      executor_(choose_executor(options.executor, options.threads)),
+      observer_(options.observer),
+      plan_(plan_session(program, options, executor_->workers(), true)),
+      scratch_(plan_.scratch),
+      sequence_(new_sequence()) {
+  if (plan_.context == endless && program.vocabulary == 0) {  // a stream of rows, whose caller may have a deadline
+    for (const Cache& cache : sequence_.caches) cache.commit();
+    if (!sequence_.caches.empty()) scratch_.commit();
+  }
+  if (program.vocabulary != 0) tokens_.reserve(plan_.context == endless ? 2 * kept_tokens() : plan_.context);
+}
+
+template <class T>
+Runner<T>::Runner(Runner&&) noexcept = default;
+
+template <class T>
+Runner<T>& Runner<T>::operator=(Runner&&) noexcept = default;
+
+template <class T>
+Runner<T>::~Runner() = default;
+
+template <class T>
+[[gnu::cold]] Sequence Runner<T>::new_sequence() const {
+  Sequence sequence;
+  for (const CacheShape& shape : plan_.caches) sequence.caches.emplace_back(shape);
+  return sequence;
+}
+
+template <class T>
+Pass Runner<T>::pass_over(std::span<const Segment> segments) const {
+  Arena arena(scratch_);
+  const std::span<bool> used(arena.take<bool>(plan_.caches.size()), plan_.caches.size());
+  std::fill(used.begin(), used.end(), false);
+  return Pass({.work = {kernels_, executor_.get(), plan_.needs.workers, arena},
+               .segments = segments,
+               .caches = plan_.needs.caches,
+               .used_caches = used,
+               .masked = plan_.masked,
+               .top_k = plan_.needs.top_k,
+               .observer = observer_});
+}
+
+template <class T>
+void Runner<T>::check_input(const void* in, std::size_t rows) const {
+  if (!executor_) fail<InputError>("the session was moved from");
+  if (rows == 0) fail<InputError>(program_.vocabulary != 0 ? "the prompt is empty" : "the input has no rows");
+  if (program_.vocabulary != 0) check_tokens({static_cast<const Token*>(in), rows}, program_.vocabulary);
+  if (plan_.context != endless) check_room(plan_.context, position(), rows);
+}
+
+template <class T>
+void Runner<T>::forward(const void* in, std::size_t rows, float* out, std::size_t wanted,
+                        const ForwardOptions& options) {
+  check_input(in, rows);
+  if (wanted > rows) fail<MismatchError>("the output has ", wanted, " rows, but the input only ", rows);
+  const auto* bytes = static_cast<const std::byte*>(in);
+  check_apart(bytes, rows, out, wanted);
+  for (std::size_t done = 0; done < rows;) {
+    throw_if_stopped(options.stop, "the forward pass");
+    const std::size_t count = std::min(plan_.needs.rows, rows - done);
+    const std::size_t results = std::min(count, wanted - std::min(wanted, rows - done - count));
+    run_chunk(bytes + done * program_.input_bytes, count, out, results);
+    out += results * program_.output_width;
+    done += count;
+    if (options.progress) options.progress(done, rows);
+  }
+}
+
+template <class T>
+void Runner<T>::rewind(std::uint64_t count) {
+  if (count > position()) {
+    fail<InputError>("cannot rewind by ", count, ": the session holds ", position(), " positions");
+  }
+  const std::uint64_t target = position() - count;
+  for (std::size_t index = 0; target > 0 && index < sequence_.caches.size(); ++index) {
+    const std::uint64_t oldest = written_ - std::min<std::uint64_t>(written_, sequence_.caches[index].capacity());
+    const std::size_t window = plan_.needs.caches[index].window;
+    if (oldest > 0 && target + 1 < oldest + window) {
+      fail<InputError>("cannot rewind by ", count, ": this endless session can go back by ",
+                       position() + 1 - oldest - window, " positions, or to its start");
+    }
+  }
+  tokens_.resize(tokens_.size() - static_cast<std::size_t>(std::min<std::uint64_t>(count, tokens_.size())));
+  sequence_.position = target;
+  if (target == 0) written_ = 0;
+}
+
+template <class T>
+void Runner<T>::check_apart(const std::byte* in, std::size_t rows, const float* out, std::size_t wanted) const {
+  const std::less<> before;
+  const auto* results = reinterpret_cast<const std::byte*>(out);
+  if (wanted > 0 && before(in, results + wanted * program_.output_width * sizeof(float)) &&
+      before(results, in + rows * program_.input_bytes)) {
+    fail<InputError>("the input and the output of a session overlap");
+  }
+}
+
+template <class T>
+void Runner<T>::run_chunk(const std::byte* in, std::size_t rows, float* out, std::size_t wanted) {
+  const Segment segment{&sequence_, rows};
+  Pass pass = pass_over({&segment, 1});
+  written_ = std::max(written_, position() + rows);
+  if (program_.gives_last_rows || wanted == rows) {
+    program_.forward(program_.model, in, rows, out, wanted, pass);
+  } else {
+    float* all = pass.take<float>(rows * program_.output_width).data();
+    program_.forward(program_.model, in, rows, all, rows, pass);
+    std::copy_n(all + (rows - wanted) * program_.output_width, wanted * program_.output_width, out);
+  }
+  sequence_.position += rows;
+  if (program_.vocabulary != 0) remember({reinterpret_cast<const Token*>(in), rows});
+}
+
+template <class T>
+void Runner<T>::remember(std::span<const Token> tokens) {
+  if (tokens_.size() + tokens.size() > tokens_.capacity()) {
+    tokens_.erase(tokens_.begin(), tokens_.end() - static_cast<std::ptrdiff_t>(kept_tokens()));
+  }
+  for (const Token token : tokens) tokens_.push_back(token);
+}
+#endif
 
 }  // namespace gatefold::detail

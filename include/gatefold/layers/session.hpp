@@ -111,7 +111,7 @@ class Session {
   [[nodiscard]] std::size_t threads() const { return runner_.plan().needs.workers; }
 
  private:
-  Rows results(const Feed& input, std::size_t wanted, const ForwardOptions& options) {
+  [[gnu::noinline]] Rows results(const Feed& input, std::size_t wanted, const ForwardOptions& options) {
     runner_.check_input(input.view.data(), input.view.shape()[0]);
     Rows rows(std::array{wanted, runner_.program().output_width});
     forward_into(input, rows, options);
@@ -119,7 +119,7 @@ class Session {
   }
 
   const Model* model_;
-  detail::Runner runner_;
+  detail::Runner<> runner_;
 };
 
 /// Runs a layer once, on the calling thread, as the start of a new sequence. Returns a row for each of the input's.
@@ -133,12 +133,7 @@ typename Session<Model>::Rows run(const Model& model, const typename Session<Mod
 /// The memory of a model's present weights, and of a session with those options.
 template <Runnable Model>
 Memory memory_needed(const Model& model, const SessionOptions& options = {}) {
-  const detail::SessionPlan plan = detail::plan_session(detail::program_of(model), options);
-  Memory memory = plan.memory();
-  for (const detail::Parameter& parameter : plan.inventory.parameters) {
-    if (parameter.present()) memory.weights += parameter.bytes(parameter.format());
-  }
-  return memory;
+  return detail::session_memory(detail::program_of(model), options);
 }
 
 }  // namespace gatefold

@@ -81,6 +81,7 @@ class Repeat : public Counted<Repeat<Count, L>> {
     plan.take_rows<width>();  // an observer's copy
   }
 
+  /// Each layer in turn.
   void forward(Input<width> in, Output<width> out, Pass pass) const {
     const std::size_t rows = detail::row_count(in, out);
     float* spare = pass.take<float>(rows * width).data();
@@ -142,6 +143,7 @@ class Stack : public Counted<Stack<Parts...>> {
     plan.take_rows<std::max({Parts::input_width...})>();  // an observer's copy
   }
 
+  /// Each layer in turn.
   void forward(Input<input_width> in, Output<output_width> out, Pass pass) const { run_from<0>(0, in, out, pass); }
 
  private:

@@ -52,21 +52,13 @@ class AnyModel {
 template <class... Models>
   requires(sizeof...(Models) > 0)
 AnyModel load_any(const std::filesystem::path& folder, const LoadOptions& options = {}) {
-  const detail::Checkpoint checkpoint(folder);
   std::optional<AnyModel> loaded;
-  std::string differences;
-  const auto fits = [&]<class Model>(Model model) {
-    if (const auto difference = checkpoint.blueprint().difference(detail::inventory_of(model))) {
-      differences += detail::concat(differences.empty() ? "" : "; with the next type, ", *difference);
-    } else {
-      detail::load_into(model, checkpoint, options);
-      loaded.emplace(std::move(model));
-    }
-    return loaded.has_value();
-  };
-  static_cast<void>((fits(Models()) || ...));
-  if (!loaded) checkpoint.refuse_type(differences);
-  return *std::move(loaded);
+  [&](Models... models) {
+    const detail::Candidate candidates[] = {detail::candidate(models)...};
+    std::size_t left = detail::load_checkpoint(folder, candidates, options);
+    ((left-- == 0 ? static_cast<void>(loaded.emplace(std::move(models))) : void()), ...);
+  }(Models()...);
+  return std::move(loaded).value();  // NOLINT(bugprone-unchecked-optional-access): one of them was loaded
 }
 
 }  // namespace gatefold

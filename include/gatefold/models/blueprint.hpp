@@ -15,6 +15,7 @@
 #include "families/llama.hpp"
 #include "families/mixtral.hpp"
 #include "family.hpp"
+#include "names.hpp"
 
 namespace gatefold::detail {
 

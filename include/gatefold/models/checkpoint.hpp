@@ -10,7 +10,7 @@
 
 #include "../io/tensor_files.hpp"
 #include "blueprint.hpp"
-#include "load_weights.hpp"
+#include "weight_plan.hpp"
 
 namespace gatefold::detail {
 
@@ -61,9 +61,8 @@ class Checkpoint {
     return info;
   }
 
-  /// Checks the type, gives it the checkpoint's settings, and pairs its parameters with the tensors.
+  /// Gives a type that fits the checkpoint's settings, and pairs its parameters with the tensors.
   [[nodiscard]] WeightPlan prepare(const Inventory& inventory, LoadOptions options) const {
-    if (const auto difference = blueprint_.difference(inventory)) refuse_type(*difference);
     check_names(inventory, options.names);
     for (const Setting& setting : inventory.settings) {
       if (const auto value = blueprint_.value_of(setting)) setting.set(*value);

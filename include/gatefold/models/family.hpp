@@ -14,7 +14,7 @@
 #include "../layers/rms_norm.hpp"
 #include "../layers/stack.hpp"
 #include "../moe/moe.hpp"
-#include "names.hpp"
+#include "options.hpp"
 
 namespace gatefold {
 

@@ -14,22 +14,9 @@
 
 #include "../core/error.hpp"
 #include "../layers/inventory.hpp"
+#include "options.hpp"
 
-namespace gatefold {
-
-/// Says which tensor holds a parameter, or which tensors hold those of a whole part: with `{"0", "input"}`, "0.weight"
-/// is "input.weight" and "0.bias" is "input.bias".
-///
-/// A `*` between dots stands for a number, and the numbers go to the `*`s of `tensor` in order. Those that are left
-/// over index the tensor's leading axes, as for experts that are stored in one tensor.
-struct TensorName {
-  std::string parameter;        ///< as `list_parameters` gives it, or the start of that
-  std::string tensor;           ///< in the file
-  std::size_t first_row = 0;    ///< where the parameter starts in a tensor that holds several, one after the other
-  std::size_t first_layer = 0;  ///< the value of the first `*` in `parameter` that is 0 in `tensor`
-};
-
-namespace detail {
+namespace gatefold::detail {
 
 /// What a pattern finds at the start of a name.
 struct Match {
@@ -149,5 +136,4 @@ inline std::map<std::string, std::vector<std::size_t>> shapes_of(std::span<const
   return shapes;
 }
 
-}  // namespace detail
-}  // namespace gatefold
+}  // namespace gatefold::detail

@@ -7,20 +7,30 @@
 #include <system_error>
 #include <utility>
 
-#include "../io/atomic_file.hpp"
+#include "../layers/decoder.hpp"
 #include "../layers/program.hpp"
 #include "save_weights.hpp"
+
+#ifndef GATEFOLD_COMPILED_IO
+#include "../io/atomic_file.hpp"
 #include "write_config.hpp"
+#endif
 
 namespace gatefold {
 namespace detail {
 
+template <class = void>
+void save_model(const Program& program, const ModelInfo& info, const std::filesystem::path& folder,
+                const SaveOptions& options);
+
+#ifndef GATEFOLD_COMPILED_IO
 inline Json stored_json(const std::string& text, std::string_view subject) {
   return text.empty() ? Json::object() : parse_json_object(text, subject);
 }
 
 /// The config of the family that the model came from or, if that cannot express it, of another that can.
-inline Config config_for(const Inventory& inventory, const ModelInfo& info) {
+template <class = void>
+Config config_for(const Inventory& inventory, const ModelInfo& info) {
   for (const auto& [name, kind] : inventory.structure) {
     if (kind.empty()) {
       fail<UnsupportedError>("transformers would not know the user's own part ", name,
@@ -34,7 +44,7 @@ inline Config config_for(const Inventory& inventory, const ModelInfo& info) {
     Json kept = stored_json(info.config, "the model's config");
     if (family.name != info.family) kept = Json::object();
     kept["eos_token_id"] = info.end_tokens.empty() ? Json() : Json(info.end_tokens);
-    const ConfigWriter writer(inventory, family, std::move(kept));
+    const ConfigWriter<> writer(inventory, family, std::move(kept));
     Config config(writer.json(), "the config to be saved");
     const auto obstacle = writer.obstacle(Blueprint(config));
     if (!obstacle) return config;
@@ -43,13 +53,13 @@ inline Config config_for(const Inventory& inventory, const ModelInfo& info) {
   fail<UnsupportedError>("no family can express this model, though save_weights saves any layer", obstacles);
 }
 
-inline void save_model(const Program& program, const ModelInfo& info, const std::filesystem::path& folder,
-                       SaveOptions options) {
+template <class>
+void save_model(const Program& program, const ModelInfo& info, const std::filesystem::path& folder,
+                const SaveOptions& options) {
   const Inventory inventory = program.inventory(program.model, nullptr);
   check_names(inventory, options.names);
   const Config config = config_for(inventory, info);
   const Blueprint blueprint(config);
-  for (TensorName& name : tensor_names(blueprint.family, blueprint.shape)) options.names.push_back(std::move(name));
   Json generation = stored_json(info.generation_config, "the model's generation config");
   generation["eos_token_id"] = config.json().at("eos_token_id");
 
@@ -62,10 +72,11 @@ inline void save_model(const Program& program, const ModelInfo& info, const std:
   config_file.write(config.json().dump(2) + "\n");
   AtomicFile generation_file(folder / "generation_config.json");
   generation_file.write(generation.dump(2) + "\n");
-  save_weights(inventory, folder / "model.safetensors", options);
+  write_weights(inventory, folder / "model.safetensors", options, tensor_names(blueprint.family, blueprint.shape));
   config_file.commit();
   generation_file.commit();
 }
+#endif
 
 }  // namespace detail
 

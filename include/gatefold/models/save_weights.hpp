@@ -1,29 +1,27 @@
 // Saves the parameters of any layer as safetensors.
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <filesystem>
-#include <span>
-#include <stop_token>
-#include <string>
 #include <vector>
 
-#include "../core/progress.hpp"
+#include "../layers/inventory.hpp"
+#include "options.hpp"
+
+#ifndef GATEFOLD_COMPILED_IO
 #include "../io/safetensors_writer.hpp"
 #include "names.hpp"
+#endif
 
 namespace gatefold {
-
-/// How weights are saved.
-struct SaveOptions {
-  std::vector<TensorName> names{};  ///< which tensor holds which parameter; the first that applies counts
-  Progress progress{};              ///< counts weights
-  std::stop_token stop{};           ///< makes saving throw `Cancelled`
-};
-
 namespace detail {
 
+/// `more_names` are a family's, of which not all need apply.
+template <class = void>
+void write_weights(const Inventory& inventory, const std::filesystem::path& path, SaveOptions options,
+                   const std::vector<TensorName>& more_names = {});
+
+#ifndef GATEFOLD_COMPILED_IO
 /// q8 goes to f32, which holds its values exactly.
 inline Element element_of(Format format) {
   if (format == Format::bf16) return Element::bf16;
@@ -31,7 +29,8 @@ inline Element element_of(Format format) {
 }
 
 /// The tensors that the slices make up. It puts the slices into the order in which their values are written.
-inline std::vector<TensorSpec> arrange(std::vector<Slice>& slices) {
+template <class = void>
+std::vector<TensorSpec> arrange(std::vector<Slice>& slices) {
   sort_slices(slices);
   std::vector<TensorSpec> specs;
   auto slice = slices.begin();
@@ -50,15 +49,19 @@ inline std::vector<TensorSpec> arrange(std::vector<Slice>& slices) {
   return specs;
 }
 
-inline void save_weights(const Inventory& inventory, const std::filesystem::path& path, const SaveOptions& options) {
+template <class>
+void write_weights(const Inventory& inventory, const std::filesystem::path& path, SaveOptions options,
+                   const std::vector<TensorName>& more_names) {
+  check_names(inventory, options.names);
+  options.names.insert(options.names.end(), more_names.begin(), more_names.end());
   std::vector<Slice> slices;
   std::size_t total = 0;
   for (const Parameter& parameter : inventory.parameters) {
-    if (parameter.create && !parameter.present()) continue;
+    if (parameter.optional && !parameter.present()) continue;
     slices.push_back(places_of(parameter, options.names).front());
     total += parameter.size();
   }
-  SafetensorsWriter writer(path, arrange(slices), {{"gatefold_version", "1"}});
+  SafetensorsWriter<> writer(path, arrange(slices), {{"gatefold_version", "1"}});
   std::vector<float> values;
   std::size_t done = 0;
   for (const Slice& slice : slices) {
@@ -75,6 +78,7 @@ inline void save_weights(const Inventory& inventory, const std::filesystem::path
   }
   writer.commit();
 }
+#endif
 
 }  // namespace detail
 
@@ -82,9 +86,7 @@ inline void save_weights(const Inventory& inventory, const std::filesystem::path
 /// exactly: q8 becomes f32. Settings are not saved. The file appears whole or not at all.
 template <class L>
 void save_weights(const L& layer, const std::filesystem::path& path, const SaveOptions& options = {}) {
-  const detail::Inventory inventory = detail::inventory_of(layer);
-  detail::check_names(inventory, options.names);
-  detail::save_weights(inventory, path, options);
+  detail::write_weights(detail::inventory_of(layer), path, options);
 }
 
 }  // namespace gatefold

@@ -12,6 +12,7 @@
 namespace gatefold::detail {
 
 /// Takes its values from the first layer. `obstacle` tells whether they hold for the whole model.
+template <class = void>
 class ConfigWriter {
  public:
   /// `json` is the config that the model came with. Its other keys stay.
@@ -31,7 +32,7 @@ class ConfigWriter {
     for (const auto& [key, name, fallback] : family.settings) json_[key] = setting(name, fallback);
     for (const BiasKey& bias : family.biases) {
       json_[bias.key] = std::ranges::any_of(inventory.parameters, [&](const Parameter& parameter) {
-        return parameter.create && parameter.present() && match_start(bias.part, parameter.name);
+        return parameter.optional && parameter.present() && match_start(bias.part, parameter.name);
       });
     }
     json_["dtype"] = dtype_of(inventory.parameters.front().format());
@@ -48,7 +49,7 @@ class ConfigWriter {
       if (blueprint.value_of(own) != own.get() && !unused) return concat(own.name, " cannot be ", own.get());
     }
     for (const Parameter& parameter : inventory_->parameters) {
-      if (parameter.create && parameter.present() != blueprint.has_bias(parameter)) {
+      if (parameter.optional && parameter.present() != blueprint.has_bias(parameter)) {
         return concat(parameter.name, parameter.present() ? " cannot be set" : " must be set, as other biases are");
       }
     }

@@ -57,9 +57,9 @@ class ResidentBank final : public ExpertBank {
            View<float, dynamic, dynamic> out, Pass pass) const override {
     if constexpr (together) {
       const std::span<NetworkJob> jobs = pass.take<NetworkJob>(groups.size());
-      std::ranges::transform(groups, jobs.begin(), [this](const ExpertGroup& group) {
-        return NetworkJob{experts_[group.expert].network(), group.rows.data(), group.first, group.rows.size()};
-      });
+      for (std::size_t at = 0; const auto& [expert, rows, first] : groups) {
+        jobs[at++] = {experts_[expert].network(), rows.data(), first, rows.size()};
+      }
       feed_forward(pass.state().work, in.data(), in.shape()[0], jobs, out.data());
     } else {
       float* gathered = pass.take<float>(in.size()).data();

@@ -25,15 +25,25 @@ inline void plan_dispatch(Plan& plan, std::size_t uses, std::size_t experts, std
 }
 
 /// Routes for the router to fill. One that it leaves alone is refused later.
-inline Routing blank_routing(Pass& pass, std::size_t rows, std::size_t own_top_k) {
+template <class = void>
+Routing blank_routing(Pass& pass, std::size_t rows, std::size_t own_top_k);
+
+/// out = Σ weight · expert(in), summed in the order of the routes' columns.
+template <class = void>
+void mix_experts(const Routing& routing, const ExpertBank& bank, std::size_t experts,
+                 View<const float, dynamic, dynamic> in, View<float, dynamic, dynamic> out, Pass pass);
+
+#ifndef GATEFOLD_COMPILED_CORE
+template <class>
+Routing blank_routing(Pass& pass, std::size_t rows, std::size_t own_top_k) {
   const PassState& state = pass.state();
   const std::size_t k = state.top_k.value_or(own_top_k);
   const std::span<std::uint32_t> experts = pass.take<std::uint32_t>(rows * k);
   const std::span<float> weights = pass.take<float>(rows * k);
-  std::ranges::fill(experts, std::numeric_limits<std::uint32_t>::max());
-  std::ranges::fill(weights, 0.0F);
+  std::fill(experts.begin(), experts.end(), std::numeric_limits<std::uint32_t>::max());
+  std::fill(weights.begin(), weights.end(), 0.0F);
   return {{.experts = {experts.data(), {rows, k}}, .weights = {weights.data(), {rows, k}}},
-          std::ranges::equal_range(state.masked, state.layer, {}, &ExpertId::layer)};
+          experts_of_layer(state.masked, state.layer)};
 }
 
 /// Routes come from the user's code too, so none is trusted.
@@ -52,9 +62,9 @@ inline void check_routes(const Routing& routing, std::size_t experts, std::size_
   }
 }
 
-/// out = Σ weight · expert(in), summed in the order of the routes' columns.
-inline void mix_experts(const Routing& routing, const ExpertBank& bank, std::size_t experts,
-                        View<const float, dynamic, dynamic> in, View<float, dynamic, dynamic> out, Pass pass) {
+template <class>
+void mix_experts(const Routing& routing, const ExpertBank& bank, std::size_t experts,
+                 View<const float, dynamic, dynamic> in, View<float, dynamic, dynamic> out, Pass pass) {
   const PassState& state = pass.state();
   if (state.observer != nullptr) state.observer->on_routes(state.layer, routing);
   check_routes(routing, experts, state.layer);
@@ -68,7 +78,7 @@ inline void mix_experts(const Routing& routing, const ExpertBank& bank, std::siz
   const std::span<ExpertGroup> groups = pass.take<ExpertGroup>(experts);
   float* results = pass.take<float>(chosen.size() * width).data();
 
-  std::ranges::fill(next, 0U);
+  std::fill(next.begin(), next.end(), 0U);
   for (const std::uint32_t expert : chosen) ++next[expert];
   std::size_t used = 0;
   for (std::uint32_t expert = 0, first = 0; expert < experts; ++expert) {
@@ -91,5 +101,6 @@ inline void mix_experts(const Routing& routing, const ExpertBank& bank, std::siz
     }
   });
 }
+#endif
 
 }  // namespace gatefold::detail

@@ -45,6 +45,7 @@ class MoE : public Counted<MoE<R, Expert>> {
     resident().plan(plan, plan.rows() * k);
   }
 
+  /// Throws `InputError` for a route to an expert that is out of range, masked or chosen twice.
   void forward(Input<input_width> in, Output<output_width> out, Pass pass) const {
     Routing routing = detail::blank_routing(pass, detail::row_count(in, out), R::top_k);
     router.route(in, routing, pass);

@@ -24,12 +24,12 @@ class Routing : public Routes {
 
   /// Whether the session forbids that expert.
   [[nodiscard]] bool is_masked(std::size_t expert) const {
-    return !masked_.empty() && std::ranges::binary_search(masked_, expert, {}, &ExpertId::expert);
+    return !masked_.empty() && std::binary_search(masked_.begin(), masked_.end(), ExpertId{masked_[0].layer, expert});
   }
 
   /// Gives each row the experts with the highest scores, best first, and those scores as weights. Of equal scores the
   /// lower index wins, and a NaN loses to every number. `scores` has a column for each expert.
-  void choose(View<const float, dynamic, dynamic> scores) {
+  [[gnu::noinline]] void choose(View<const float, dynamic, dynamic> scores) {
     const auto [rows, count] = scores.shape();
     const std::size_t k = experts.shape()[1];
     if (rows != experts.shape()[0] || count < k + masked_.size()) {
@@ -40,7 +40,7 @@ class Routing : public Routes {
       const std::span own(scores.data() + row * count, count);
       const std::span best(experts.data() + row * k, k);
       detail::select_top(own, best, [this](std::size_t expert) { return !is_masked(expert); });
-      std::ranges::transform(best, weights.data() + row * k, [&](std::uint32_t expert) { return own[expert]; });
+      for (std::size_t slot = 0; slot < k; ++slot) weights.data()[row * k + slot] = own[best[slot]];
     }
   }
 
@@ -80,6 +80,7 @@ class TopKRouter : public Counted<TopKRouter<Width, Experts, K>> {
 
   void plan(Plan& plan) const { plan.take_rows<Experts>(); }
 
+  /// Fills each row of `routing`, best expert first.
   void route(Input<Width> in, Routing& routing, Pass pass) const {
     const auto [rows, k] = routing.experts.shape();
     Output<Experts> logits = pass.take_rows<Experts>(rows);
@@ -97,7 +98,7 @@ class TopKRouter : public Counted<TopKRouter<Width, Experts, K>> {
         if (routing.is_masked(expert)) all[expert] = -std::numeric_limits<float>::infinity();
       }
       softmax(all, all, Experts);
-      for (std::size_t slot = 0; slot < k; ++slot) weights[slot] = all[routing.experts(row, slot)];
+      for (std::size_t slot = 0; slot < k; ++slot) weights[slot] = all[routing.experts.data()[row * k + slot]];
     }
   }
 };

@@ -61,7 +61,7 @@ class RoutingTrace : public Observer {
   template <class T>
   static Tensor<T, dynamic, dynamic> table(const std::vector<T>& values, std::size_t k) {
     Tensor<T, dynamic, dynamic> result(values.size() / k, k);
-    std::ranges::copy(values, result.data());
+    std::copy(values.begin(), values.end(), result.data());
     return result;
   }
 

@@ -57,7 +57,7 @@ Generation generate(Session<Model>& session, const typename Session<Model>::Feed
     if (session.context() != endless) detail::check_room(session.context(), session.position(), 1);
     const Token token = sampler.sample({logits.data(), logits.size()}, session.tokens(), session.position());
     result.tokens.push_back(token);
-    if (std::ranges::count(ends, token) != 0) {
+    if (std::count(ends.begin(), ends.end(), token) != 0) {
       result.finish = Finish::end_token;
     } else if (on_token && !on_token(token)) {
       result.finish = Finish::callback;

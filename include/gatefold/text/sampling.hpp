@@ -14,7 +14,10 @@
 #include "../core/token.hpp"
 #include "../layers/decoder.hpp"
 #include "../layers/embedding.hpp"
+
+#ifndef GATEFOLD_COMPILED_TEXT
 #include "../models/config.hpp"
+#endif
 
 namespace gatefold {
 
@@ -28,12 +31,17 @@ struct Sampling {
   std::uint64_t seed = 0;         ///< the same seed gives the same tokens
 };
 
-/// What the checkpoint's generation_config.json recommends, read as transformers reads it. Throws `UnsupportedError` if
-/// it asks for a way of choosing tokens that `Sampling` lacks.
-inline Sampling recommended_sampling(const ModelInfo& info) {
+namespace detail {
+
+template <class = void>
+Sampling read_sampling(const ModelInfo& info);
+
+#ifndef GATEFOLD_COMPILED_TEXT
+template <class>
+Sampling read_sampling(const ModelInfo& info) {
   if (info.generation_config.empty()) return {};
   const std::string subject = "generation_config.json";
-  const detail::Config config(detail::parse_json_object(info.generation_config, subject), subject);
+  const Config config(parse_json_object(info.generation_config, subject), subject);
   for (const auto& [key, neutral] : {std::pair{"num_beams", 1},
                                      {"typical_p", 1},
                                      {"epsilon_cutoff", 0},
@@ -54,6 +62,13 @@ inline Sampling recommended_sampling(const ModelInfo& info) {
           .min_p = config.number("min_p", 0),
           .repetition_penalty = greedy.repetition_penalty};
 }
+#endif
+
+}  // namespace detail
+
+/// What the checkpoint's generation_config.json recommends, read as transformers reads it. Throws `UnsupportedError` if
+/// it asks for a way of choosing tokens that `Sampling` lacks.
+inline Sampling recommended_sampling(const ModelInfo& info) { return detail::read_sampling(info); }
 
 /// Draws tokens. It keeps its buffers between calls.
 class Sampler {
@@ -128,6 +143,12 @@ class Sampler {
     return sum;
   }
 
+  void keep_sorted(std::size_t count) {
+    Candidate* first = candidates_.data();
+    std::partial_sort(first, first + count, first + candidates_.size(), likelier);
+    candidates_.resize(count);
+  }
+
   void drop_below(double weight) {
     std::erase_if(candidates_, [weight](const Candidate& candidate) { return candidate.weight < weight; });
   }
@@ -136,9 +157,7 @@ class Sampler {
     candidates_.clear();
     for (Token token = 0; const double logit : logits) candidates_.push_back({logit, token++});
     if (sampling_.top_k != 0 && sampling_.top_k < candidates_.size()) {
-      std::ranges::partial_sort(candidates_, candidates_.begin() + static_cast<std::ptrdiff_t>(sampling_.top_k),
-                                likelier);
-      candidates_.resize(sampling_.top_k);
+      keep_sorted(sampling_.top_k);
     }
     for (Candidate& candidate : candidates_)
       candidate.weight = std::exp((candidate.weight - largest) / sampling_.temperature);
@@ -146,7 +165,7 @@ class Sampler {
       const double all = total();
       // Tokens below this cannot add up to what top-p leaves out, so most of a vocabulary need not be sorted.
       drop_below(std::min(1.0, (1 - sampling_.top_p) * all / static_cast<double>(candidates_.size())));
-      std::ranges::sort(candidates_, likelier);
+      keep_sorted(candidates_.size());
       std::size_t kept = 0;
       for (double sum = 0; kept < candidates_.size() && sum < sampling_.top_p * all;) sum += candidates_[kept++].weight;
       candidates_.resize(kept);

@@ -13,11 +13,28 @@
 
 #include "../core/error.hpp"
 #include "../core/token.hpp"
-#include "tokenizer/detokenizer.hpp"
-#include "tokenizer/pipeline.hpp"
+#include "tokenizer/codec.hpp"
+
+#ifndef GATEFOLD_COMPILED_TEXT
 #include "tokenizer/read_json.hpp"
+#endif
 
 namespace gatefold {
+namespace detail {
+
+template <class = void>
+std::shared_ptr<const TextCodec> read_tokenizer(const std::filesystem::path& path);
+
+#ifndef GATEFOLD_COMPILED_TEXT
+template <class>
+std::shared_ptr<const TextCodec> read_tokenizer(const std::filesystem::path& path) {
+  auto pipeline = std::make_shared<TokenizerPipeline>();
+  read_tokenizer_json(path, *pipeline);
+  return pipeline;
+}
+#endif
+
+}  // namespace detail
 
 /// Options of `Tokenizer::encode`.
 struct EncodeOptions {
@@ -37,16 +54,15 @@ class Tokenizer {
  public:
   /// Reads `path`: a checkpoint's folder, or its tokenizer.json. Throws `FileError` if the file is missing or
   /// malformed, and `UnsupportedError` if it asks for something that is not implemented.
-  explicit Tokenizer(const std::filesystem::path& path)
-      : pipeline_(std::make_shared<const detail::TokenizerPipeline>(detail::read_tokenizer_json(path))) {}
+  explicit Tokenizer(const std::filesystem::path& path) : codec_(detail::read_tokenizer(path)) {}
 
   /// The ids that `tokenizers` gives for `text`, without padding or truncation. Throws `InputError`, with the byte
   /// offset, if `text` is not UTF-8.
   std::vector<Token> encode(std::string_view text, EncodeOptions options = {}) const {
     std::vector<Token> ids;
-    if (options.add_special_tokens) ids = pipeline_->prefix;
-    pipeline_->encode(text, ids);
-    if (options.add_special_tokens) ids.insert(ids.end(), pipeline_->suffix.begin(), pipeline_->suffix.end());
+    if (options.add_special_tokens) ids = codec_->prefix;
+    codec_->encode(text, ids);
+    if (options.add_special_tokens) ids.insert(ids.end(), codec_->suffix.begin(), codec_->suffix.end());
     return ids;
   }
 
@@ -54,29 +70,29 @@ class Tokenizer {
   /// id that is negative or not below `size()`.
   std::string decode(std::span<const Token> tokens, DecodeOptions options = {}) const {
     std::string text;
-    detail::Detokenizer state(pipeline_->decoding);
+    detail::Detokenizer state(codec_->decoding);
     for (const Token token : tokens) push(token, options, state, text);
     state.finish(text);
     return text;
   }
 
   /// The highest id plus one, added tokens included. A model's embedding may be padded to more rows than this.
-  std::size_t size() const { return pipeline_->entries.size(); }
+  std::size_t size() const { return codec_->entries.size(); }
 
   /// The id of a piece as the file spells it, such as `<|im_end|>` or `▁the`.
-  std::optional<Token> find(std::string_view piece) const { return pipeline_->find(piece); }
+  std::optional<Token> find(std::string_view piece) const { return codec_->find(piece); }
 
  private:
   friend class TextStream;
 
   void push(Token token, DecodeOptions options, detail::Detokenizer& state, std::string& text) const {
     using Kind = detail::VocabularyEntry::Kind;
-    const detail::VocabularyEntry& entry = pipeline_->entry(token);
+    const detail::VocabularyEntry& entry = codec_->entry(token);
     if (entry.kind == Kind::unused || (entry.kind == Kind::special && options.skip_special_tokens)) return;
     state.push(entry.piece, text);
   }
 
-  std::shared_ptr<const detail::TokenizerPipeline> pipeline_;
+  std::shared_ptr<const detail::TextCodec> codec_;
 };
 
 /// Decodes tokens as they come, in constant time for each. The pieces, joined, equal `Tokenizer::decode`.
@@ -85,7 +101,7 @@ class TextStream {
   /// Starts after the tokens `before`, usually the prompt. Their text is not given out, but a continuation keeps its
   /// leading blank, and can complete a character that they began. Throws `InputError` for an id out of range.
   explicit TextStream(Tokenizer tokenizer, std::span<const Token> before = {}, DecodeOptions options = {})
-      : tokenizer_(std::move(tokenizer)), options_(options), state_(tokenizer_.pipeline_->decoding) {
+      : tokenizer_(std::move(tokenizer)), options_(options), state_(tokenizer_.codec_->decoding) {
     for (const Token token : before) push(token);
   }
 

@@ -21,7 +21,7 @@ template <class A, class Element>
 void remember_as(const HeadCache& cache, std::uint64_t position, const float* key, const float* value) {
   const auto put = [](Floats<A> x, Element* at) {
     if constexpr (std::is_same_v<Element, F16>) {
-      store_f16<A>(x, at);
+      Isa<A>::store_f16(x, at);
     } else {
       x.store_unaligned(at);
     }

@@ -11,38 +11,31 @@
 
 namespace gatefold::detail::simd {
 
-template <class A>
-concept Avx2 = std::derived_from<A, xsimd::avx2>;
+template <std::derived_from<xsimd::avx2> A>
+struct Isa<A> : Portable<A> {
+  // xsimd's own is not fused for `avxvnni`, which derives from plain `avx2`.
+  static Floats<A> multiply_add(Floats<A> a, Floats<A> b, Floats<A> c) { return _mm256_fmadd_ps(a, b, c); }
 
-// xsimd's own is not fused for `avxvnni`, which derives from plain `avx2`.
-template <Avx2 A>
-Floats<A> multiply_add(Floats<A> a, Floats<A> b, Floats<A> c) {
-  return _mm256_fmadd_ps(a, b, c);
-}
-
-template <Avx2 A>
-Ints<A> dot_bytes(Ints<A> sums, Ints<A> weights, Ints<A> inputs) {
+  static Ints<A> dot_bytes(Ints<A> sums, Ints<A> weights, Ints<A> inputs) {
 #ifdef __AVXVNNI__
-  if constexpr (std::derived_from<A, xsimd::avxvnni>) return _mm256_dpbusd_avx_epi32(sums, weights, inputs);
+    if constexpr (std::derived_from<A, xsimd::avxvnni>) return _mm256_dpbusd_avx_epi32(sums, weights, inputs);
 #endif
-  return _mm256_add_epi32(sums, _mm256_madd_epi16(_mm256_maddubs_epi16(weights, inputs), _mm256_set1_epi16(1)));
-}
+    return _mm256_add_epi32(sums, _mm256_madd_epi16(_mm256_maddubs_epi16(weights, inputs), _mm256_set1_epi16(1)));
+  }
 
-template <Avx2 A>
-Floats<A> load_f16(const F16* at) {
-  return _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(at)));
-}
+  static Floats<A> load_f16(const F16* at) {
+    return _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(at)));
+  }
 
-template <Avx2 A>
-void store_f16(Floats<A> values, F16* at) {
-  _mm_storeu_si128(reinterpret_cast<__m128i*>(at), _mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
-}
+  static void store_f16(Floats<A> values, F16* at) {
+    _mm_storeu_si128(reinterpret_cast<__m128i*>(at), _mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
+  }
 
-template <Avx2 A>
-void store_bytes(Ints<A> values, std::int8_t* at) {
-  const __m128i shorts = _mm_packs_epi32(_mm256_castsi256_si128(values), _mm256_extracti128_si256(values, 1));
-  _mm_storel_epi64(reinterpret_cast<__m128i*>(at), _mm_packs_epi16(shorts, shorts));
-}
+  static void store_bytes(Ints<A> values, std::int8_t* at) {
+    const __m128i shorts = _mm_packs_epi32(_mm256_castsi256_si128(values), _mm256_extracti128_si256(values, 1));
+    _mm_storel_epi64(reinterpret_cast<__m128i*>(at), _mm_packs_epi16(shorts, shorts));
+  }
+};
 
 }  // namespace gatefold::detail::simd
 #endif

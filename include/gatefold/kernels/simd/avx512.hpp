@@ -12,36 +12,31 @@
 
 namespace gatefold::detail::simd {
 
-template <class A>
-concept Avx512 = std::derived_from<A, xsimd::avx512bw>;
+template <std::derived_from<xsimd::avx512bw> A>
+struct Isa<A> : Portable<A> {
+  static constexpr std::size_t registers = 32;
 
-template <Avx512 A>
-inline constexpr std::size_t registers<A> = 32;
-
-template <Avx512 A>
-Ints<A> dot_bytes(Ints<A> sums, Ints<A> weights, Ints<A> inputs) {
+  static Ints<A> dot_bytes(Ints<A> sums, Ints<A> weights, Ints<A> inputs) {
 #ifdef __AVX512VNNI__
-  if constexpr (std::derived_from<A, xsimd::avx512vnni<xsimd::avx512bw>>) {
-    return _mm512_dpbusd_epi32(sums, weights, inputs);
-  }
+    if constexpr (std::derived_from<A, xsimd::avx512vnni<xsimd::avx512bw>>) {
+      return _mm512_dpbusd_epi32(sums, weights, inputs);
+    }
 #endif
-  return _mm512_add_epi32(sums, _mm512_madd_epi16(_mm512_maddubs_epi16(weights, inputs), _mm512_set1_epi16(1)));
-}
+    return _mm512_add_epi32(sums, _mm512_madd_epi16(_mm512_maddubs_epi16(weights, inputs), _mm512_set1_epi16(1)));
+  }
 
-template <Avx512 A>
-Floats<A> load_f16(const F16* at) {
-  return _mm512_cvtph_ps(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(at)));
-}
+  static Floats<A> load_f16(const F16* at) {
+    return _mm512_cvtph_ps(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(at)));
+  }
 
-template <Avx512 A>
-void store_f16(Floats<A> values, F16* at) {
-  _mm256_storeu_si256(reinterpret_cast<__m256i*>(at), _mm512_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
-}
+  static void store_f16(Floats<A> values, F16* at) {
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(at), _mm512_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
+  }
 
-template <Avx512 A>
-void store_bytes(Ints<A> values, std::int8_t* at) {
-  _mm_storeu_si128(reinterpret_cast<__m128i*>(at), _mm512_cvtepi32_epi8(values));
-}
+  static void store_bytes(Ints<A> values, std::int8_t* at) {
+    _mm_storeu_si128(reinterpret_cast<__m128i*>(at), _mm512_cvtepi32_epi8(values));
+  }
+};
 
 }  // namespace gatefold::detail::simd
 #endif

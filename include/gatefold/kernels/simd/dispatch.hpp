@@ -1,21 +1,19 @@
-// Chooses among the tables that `gatefold_add_kernels(PORTABLE)` compiles for x86-64. It needs no special flags.
+// Lists, fastest first, those tables of `gatefold_add_library` that this CPU can run. It needs no special flags.
 #pragma once
 
-#include <span>
 #include <vector>
 #include <xsimd/xsimd.hpp>
 
+#include "../../core/system.hpp"
 #include "../table.hpp"
 
-#if defined(__x86_64__) || defined(_M_X64)
-#ifdef _MSC_VER
-#include <intrin.h>
-#else
+#if defined(__x86_64__) && !defined(_MSC_VER)
 #include <cpuid.h>
 #endif
 
 namespace gatefold::detail::simd {
 
+#if defined(__x86_64__) || defined(_M_X64)
 extern const Kernels avx512_vnni_kernels, avx512_kernels, avx_vnni_kernels, avx2_kernels, sse2_kernels;
 
 /// xsimd has no tag for F16C, and its tag for AVX-VNNI does not imply FMA.
@@ -38,20 +36,25 @@ void offer(std::vector<const Kernels*>& tables, const Kernels& table) {
   })();
 }
 
-inline std::span<const Kernels* const> dispatch() {
-  static const std::vector<const Kernels*> usable = [] {
-    std::vector<const Kernels*> tables;
-    if (has_f16c_and_fma()) {
-      offer<xsimd::avx512vnni<xsimd::avx512bw>>(tables, avx512_vnni_kernels);
-      offer<xsimd::avx512bw>(tables, avx512_kernels);
-      offer<xsimd::avxvnni>(tables, avx_vnni_kernels);
-      offer<xsimd::fma3<xsimd::avx2>>(tables, avx2_kernels);
-    }
-    tables.push_back(&sse2_kernels);
-    return tables;
-  }();
-  return usable;
+inline std::vector<const Kernels*> dispatch() {
+  std::vector<const Kernels*> tables;
+  if (has_f16c_and_fma()) {
+    offer<xsimd::avx512vnni<xsimd::avx512bw>>(tables, avx512_vnni_kernels);
+    offer<xsimd::avx512bw>(tables, avx512_kernels);
+    offer<xsimd::avxvnni>(tables, avx_vnni_kernels);
+    offer<xsimd::fma3<xsimd::avx2>>(tables, avx2_kernels);
+  }
+  tables.push_back(&sse2_kernels);
+  return tables;
 }
 
-}  // namespace gatefold::detail::simd
+#elif defined(__aarch64__) || defined(_M_ARM64)
+extern const Kernels neon_dot_kernels, neon_kernels;
+
+inline std::vector<const Kernels*> dispatch() {
+  if (has_arm_dot_product()) return {&neon_dot_kernels, &neon_kernels};
+  return {&neon_kernels};
+}
 #endif
+
+}  // namespace gatefold::detail::simd

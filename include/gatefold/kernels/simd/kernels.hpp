@@ -48,6 +48,12 @@ constexpr const char* native_name = "avx2";
 #elif defined(__SSE2__) || defined(_M_X64)
 using Native = xsimd::sse2;
 constexpr const char* native_name = "sse2";
+#elif XSIMD_WITH_NEON64 && defined(__ARM_FEATURE_DOTPROD)
+using Native = NeonDot;
+constexpr const char* native_name = "neon-dot";
+#elif XSIMD_WITH_NEON64
+using Native = xsimd::neon64;
+constexpr const char* native_name = "neon";
 #else
 using Native = xsimd::default_arch;
 constexpr const char* native_name = "generic";

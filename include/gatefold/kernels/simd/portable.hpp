@@ -1,4 +1,4 @@
-// The few operations that xsimd lacks, written with those it has. An instruction set's file overloads them.
+// The few operations that xsimd lacks, written with those it has.
 //
 // Everything in this folder is a template on the architecture, and calls no inline function that is not. A portable
 // program compiles it once for each path, and the linker could keep the AVX-512 copy of a function that they share.
@@ -13,18 +13,29 @@
 
 namespace gatefold::detail::simd {
 
+/// `A` is an architecture of xsimd or, for what xsimd has no tag for, a class of ours that names one as its `Base`.
 template <class A>
-using Floats = xsimd::batch<float, A>;
+struct ArchOf {
+  using type = A;
+};
 
 template <class A>
-using Ints = xsimd::batch<std::int32_t, A>;
+  requires requires { typename A::Base; }
+struct ArchOf<A> {
+  using type = typename A::Base;
+};
+
+template <class T, class A>
+using Batch = xsimd::batch<T, typename ArchOf<A>::type>;
+
+template <class A>
+using Floats = Batch<float, A>;
+
+template <class A>
+using Ints = Batch<std::int32_t, A>;
 
 template <class A>
 inline constexpr std::size_t lanes = Floats<A>::size;
-
-/// Vector registers.
-template <class A>
-inline constexpr std::size_t registers = 16;
 
 template <class A>
 Ints<A> bits_of(Floats<A> values) {
@@ -39,26 +50,69 @@ Floats<A> from_bits(Ints<A> bits) {
 template <class A>
 Ints<A> load_bits(const void* at) {
   return xsimd::bitwise_cast<std::int32_t>(
-      xsimd::batch<std::uint8_t, A>::load_unaligned(static_cast<const std::uint8_t*>(at)));
+      Batch<std::uint8_t, A>::load_unaligned(static_cast<const std::uint8_t*>(at)));
 }
 
-/// a · b + c, fused if the CPU can.
+template <class A>
+struct Portable {
+  /// Vector registers.
+  static constexpr std::size_t registers = 16;
+
+  /// Whether `dot_bytes` takes its weights as signed.
+  static constexpr bool signed_weights = false;
+
+  /// a · b + c, fused if the CPU can.
+  static Floats<A> multiply_add(Floats<A> a, Floats<A> b, Floats<A> c) { return xsimd::fma(a, b, c); }
+
+  /// Adds to each lane of `sums` the four products of its unsigned bytes in `weights` and its signed bytes in `inputs`.
+  /// Each half of such a sum must fit 16 bits.
+  static Ints<A> dot_bytes(Ints<A> sums, Ints<A> weights, Ints<A> inputs) {
+    using Shorts = Batch<std::int16_t, A>;
+    const auto w = xsimd::bitwise_cast<std::int16_t>(weights);
+    const auto x = xsimd::bitwise_cast<std::int16_t>(inputs);
+    const Shorts low_byte(0xff);
+    const auto halves =
+        xsimd::bitwise_cast<std::int32_t>((w & low_byte) * (x << 8 >> 8) + (w >> 8 & low_byte) * (x >> 8));
+    return sums + (halves << 16 >> 16) + (halves >> 16);
+  }
+
+  static Floats<A> load_f16(const F16* at) {
+    std::int32_t wide[lanes<A>];
+    for (std::size_t lane = 0; lane < lanes<A>; ++lane) wide[lane] = at[lane].bits;
+    const auto bits = Ints<A>::load_unaligned(wide);
+    const Ints<A> size = bits & 0x7fff;
+    const Ints<A> normal = (size << 13) + xsimd::select(size >= 0x7c00, Ints<A>(224 << 23), Ints<A>(112 << 23));
+    const Ints<A> subnormal = bits_of<A>(xsimd::to_float(size) * 0x1p-24F);
+    return from_bits<A>(xsimd::select(size < 0x400, subnormal, normal) | (bits ^ size) << 16);
+  }
+
+  static void store_f16(Floats<A> values, F16* at) {
+    const Ints<A> size = bits_of<A>(values) & 0x7fffffff;
+    const Ints<A> normal = (size - ((112 << 23) - 0xfff) + (size >> 13 & 1)) >> 13;
+    const Ints<A> subnormal = bits_of<A>(from_bits<A>(size) + 0.5F) - 0x3f000000;
+    const Ints<A> beyond = xsimd::select(size > 0x7f800000, Ints<A>(0x7e00), Ints<A>(0x7c00));
+    const Ints<A> narrow =
+        xsimd::select(size >= 0x47800000, beyond, xsimd::select(size < 0x38800000, subnormal, normal));
+    std::int32_t wide[lanes<A>];
+    (narrow | (bits_of<A>(values) >> 16 & 0x8000)).store_unaligned(wide);
+    for (std::size_t lane = 0; lane < lanes<A>; ++lane) at[lane].bits = static_cast<std::uint16_t>(wide[lane]);
+  }
+
+  /// Stores lanes that fit a signed byte.
+  static void store_bytes(Ints<A> values, std::int8_t* at) {
+    std::int32_t wide[lanes<A>];
+    values.store_unaligned(wide);
+    for (std::size_t lane = 0; lane < lanes<A>; ++lane) at[lane] = static_cast<std::int8_t>(wide[lane]);
+  }
+};
+
+/// The primitives of an instruction set. Its file specialises this, and hides those that it can do better.
+template <class A>
+struct Isa : Portable<A> {};
+
 template <class A>
 Floats<A> multiply_add(Floats<A> a, Floats<A> b, Floats<A> c) {
-  return xsimd::fma(a, b, c);
-}
-
-/// Adds to each lane of `sums` the four products of its unsigned bytes in `weights` and its signed bytes in `inputs`.
-/// Each half of such a sum must fit 16 bits.
-template <class A>
-Ints<A> dot_bytes(Ints<A> sums, Ints<A> weights, Ints<A> inputs) {
-  using Shorts = xsimd::batch<std::int16_t, A>;
-  const auto w = xsimd::bitwise_cast<std::int16_t>(weights);
-  const auto x = xsimd::bitwise_cast<std::int16_t>(inputs);
-  const Shorts low_byte(0xff);
-  const auto halves =
-      xsimd::bitwise_cast<std::int32_t>((w & low_byte) * (x << 8 >> 8) + (w >> 8 & low_byte) * (x >> 8));
-  return sums + (halves << 16 >> 16) + (halves >> 16);
+  return Isa<A>::multiply_add(a, b, c);
 }
 
 /// The same value, at this point of the program. Compilers otherwise regroup a chain of integer sums, and spill its
@@ -69,37 +123,6 @@ Ints<A> pinned(Ints<A> values) {
   __asm__("" : "+v"(values.data));
 #endif
   return values;
-}
-
-template <class A>
-Floats<A> load_f16(const F16* at) {
-  std::int32_t wide[lanes<A>];
-  for (std::size_t lane = 0; lane < lanes<A>; ++lane) wide[lane] = at[lane].bits;
-  const auto bits = Ints<A>::load_unaligned(wide);
-  const Ints<A> size = bits & 0x7fff;
-  const Ints<A> normal = (size << 13) + xsimd::select(size >= 0x7c00, Ints<A>(224 << 23), Ints<A>(112 << 23));
-  const Ints<A> subnormal = bits_of<A>(xsimd::to_float(size) * 0x1p-24F);
-  return from_bits<A>(xsimd::select(size < 0x400, subnormal, normal) | (bits ^ size) << 16);
-}
-
-template <class A>
-void store_f16(Floats<A> values, F16* at) {
-  const Ints<A> size = bits_of<A>(values) & 0x7fffffff;
-  const Ints<A> normal = (size - ((112 << 23) - 0xfff) + (size >> 13 & 1)) >> 13;
-  const Ints<A> subnormal = bits_of<A>(from_bits<A>(size) + 0.5F) - 0x3f000000;
-  const Ints<A> beyond = xsimd::select(size > 0x7f800000, Ints<A>(0x7e00), Ints<A>(0x7c00));
-  const Ints<A> narrow = xsimd::select(size >= 0x47800000, beyond, xsimd::select(size < 0x38800000, subnormal, normal));
-  std::int32_t wide[lanes<A>];
-  (narrow | (bits_of<A>(values) >> 16 & 0x8000)).store_unaligned(wide);
-  for (std::size_t lane = 0; lane < lanes<A>; ++lane) at[lane].bits = static_cast<std::uint16_t>(wide[lane]);
-}
-
-/// Stores lanes that fit a signed byte.
-template <class A>
-void store_bytes(Ints<A> values, std::int8_t* at) {
-  std::int32_t wide[lanes<A>];
-  values.store_unaligned(wide);
-  for (std::size_t lane = 0; lane < lanes<A>; ++lane) at[lane] = static_cast<std::int8_t>(wide[lane]);
 }
 
 /// Starts loading a cache line, and moves `address` on. That is a number, since it may lie beyond every object.

@@ -39,7 +39,7 @@ Floats<A> hadamard_of_lanes(Floats<A> x) {
   static constexpr LaneSteps<A> steps;
 #pragma GCC unroll 4
   for (std::size_t step = 0; step < LaneSteps<A>::count; ++step) {
-    const auto partners = xsimd::batch<std::uint32_t, A>::load_unaligned(steps.partners[step]);
+    const auto partners = Batch<std::uint32_t, A>::load_unaligned(steps.partners[step]);
     x = multiply_add<A>(x, Floats<A>::load_unaligned(steps.signs[step]), xsimd::swizzle(x, partners));
   }
   return x;
@@ -72,7 +72,7 @@ void quantize(const float* row, std::size_t size, Q8Inputs* out) {
 #pragma GCC unroll 8
     for (std::size_t v = 0; v < vectors; ++v) {
       const Ints<A> rounded = xsimd::nearbyint_as_int(x[v] * inverse);
-      store_bytes<A>(rounded, out->values + v * lanes<A>);
+      Isa<A>::store_bytes(rounded, out->values + v * lanes<A>);
       total += rounded;
     }
     out->scale = bound * (1.0F / 127 / float{q8_block});
@@ -106,8 +106,8 @@ bool pack_rows(const float (&weights)[q8_block][panel_rows], std::size_t row, Q8
   Floats<A> least(0x1p127F);
   for (int level = -128; level < candidates - 128; ++level) {
     F16 rounded[lanes<A>];
-    store_f16<A>(extreme / static_cast<float>(level), rounded);
-    const Floats<A> scales = load_f16<A>(rounded);
+    Isa<A>::store_f16(extreme / static_cast<float>(level), rounded);
+    const Floats<A> scales = Isa<A>::load_f16(rounded);
     const Floats<A> inverses = xsimd::select(scales == 0.0F, scales, 1.0F / scales);
     Floats<A> error(0.0F);
     for (const Floats<A>& column : mixed) {
@@ -118,7 +118,7 @@ bool pack_rows(const float (&weights)[q8_block][panel_rows], std::size_t row, Q8
     least = xsimd::min(error, least);
   }
 
-  store_f16<A>(best, out.scales + row);
+  Isa<A>::store_f16(best, out.scales + row);
   const Floats<A> inverses = xsimd::select(best == 0.0F, best, 1.0F / best);
   for (std::size_t quad = 0; quad < q8_block / 4; ++quad) {
     Ints<A> bytes(0);

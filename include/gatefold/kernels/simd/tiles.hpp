@@ -49,7 +49,7 @@ struct Sums {
 /// Weights of type `Element` (float, F16 or Bf16) times f32 inputs.
 template <class A, class Element>
 struct FloatTiles {
-  static constexpr std::size_t max_tokens = registers<A> == 32 ? 8 : 6;
+  static constexpr std::size_t max_tokens = Isa<A>::registers == 32 ? 8 : 6;
   static constexpr std::size_t max_sums = 2 * max_tokens;
 
   /// Column `Odd` of a pair of columns, `row` rows after the one at `pair`.
@@ -59,7 +59,7 @@ struct FloatTiles {
       const Ints<A> both = load_bits<A>(pair + 2 * row);
       return from_bits<A>(Odd ? both & ~0xffff : both << 16);
     } else if constexpr (std::is_same_v<Element, F16>) {
-      return load_f16<A>(pair + (Odd ? panel_rows : 0) + row);
+      return Isa<A>::load_f16(pair + (Odd ? panel_rows : 0) + row);
     } else {
       return Floats<A>::load_unaligned(pair + (Odd ? panel_rows : 0) + row);
     }
@@ -102,7 +102,7 @@ struct FloatTiles {
 template <class A>
 struct Q8Tiles {
   // With 32 registers both kinds of sum fit. With 16 the f32 sums, touched once a block, live on the stack.
-  static constexpr std::size_t max_tokens = registers<A> == 32 ? 6 : 4;
+  static constexpr std::size_t max_tokens = Isa<A>::registers == 32 ? 6 : 4;
   static constexpr std::size_t max_sums = 2 * max_tokens;
 
   template <std::size_t Tokens, std::size_t Vectors>
@@ -116,13 +116,16 @@ struct Q8Tiles {
       const auto input = [&](std::size_t t) { return reinterpret_cast<const Q8Inputs*>(tile.inputs[t]) + b; };
       Ints<A> dots[Tokens][Vectors];
 #pragma GCC unroll 32
-      for (std::size_t i = 0; i < Tokens * Vectors; ++i) dots[i / Vectors][i % Vectors] = input(i / Vectors)->offset;
+      for (std::size_t i = 0; i < Tokens * Vectors; ++i)
+        dots[i / Vectors][i % Vectors] = Isa<A>::signed_weights ? 0 : input(i / Vectors)->offset;
 
 #pragma GCC unroll 8
       for (std::size_t quad = 0; quad < q8_block / 4; ++quad) {
         Ints<A> w[Vectors];
 #pragma GCC unroll 8
-        for (std::size_t v = 0; v < Vectors; ++v) w[v] = load_bits<A>(values + 4 * (quad * panel_rows + v * lanes<A>));
+        for (std::size_t v = 0; v < Vectors; ++v)
+          w[v] = load_bits<A>(values + 4 * (quad * panel_rows + v * lanes<A>)) ^
+                 (Isa<A>::signed_weights ? ~0x7f7f7f7f : 0);
         prefetch<A>(tile.ahead, tile.ahead_step);
         prefetch<A>(tile.ahead, tile.ahead_step);
 #pragma GCC unroll 8
@@ -130,14 +133,14 @@ struct Q8Tiles {
           std::int32_t x = 0;
           std::memcpy(&x, input(t)->values + 4 * quad, sizeof x);
 #pragma GCC unroll 8
-          for (std::size_t v = 0; v < Vectors; ++v) dots[t][v] = pinned<A>(dot_bytes<A>(dots[t][v], w[v], x));
+          for (std::size_t v = 0; v < Vectors; ++v) dots[t][v] = pinned<A>(Isa<A>::dot_bytes(dots[t][v], w[v], x));
         }
       }
 
       prefetch<A>(tile.ahead, tile.ahead_step);
 #pragma GCC unroll 8
       for (std::size_t v = 0; v < Vectors; ++v) {
-        const Floats<A> scales = load_f16<A>(row_scales + v * lanes<A>);
+        const Floats<A> scales = Isa<A>::load_f16(row_scales + v * lanes<A>);
 #pragma GCC unroll 8
         for (std::size_t t = 0; t < Tokens; ++t) {
           sums.of[t][v] = multiply_add<A>(xsimd::to_float(dots[t][v]), scales * input(t)->scale, sums.of[t][v]);

@@ -7,6 +7,7 @@
 
 #include "avx2.hpp"
 #include "avx512.hpp"
+#include "neon.hpp"
 #include "portable.hpp"
 
 namespace gatefold::detail::simd {

@@ -11,7 +11,7 @@
 #include "../../core/error.hpp"
 #include "../../core/token.hpp"
 #include "added_tokens.hpp"
-#include "detokenizer.hpp"
+#include "codec.hpp"
 #include "normalizer.hpp"
 #include "pre_tokenizer.hpp"
 #include "unicode.hpp"
@@ -19,22 +19,16 @@
 
 namespace gatefold::detail {
 
-/// The members are in the order in which encoding, and then decoding, use them.
-struct TokenizerPipeline {
+/// The members are in the order in which encoding uses them.
+struct TokenizerPipeline final : TextCodec {
   AddedTokenFinder added_before_normalizing;
   std::vector<NormalizerStep> normalizer;
   AddedTokenFinder added_after_normalizing;
   PreTokenizerSteps pre_tokenizer;
   std::unique_ptr<const WordModel> model;
-  std::vector<Token> prefix;  ///< The special tokens that go before a text.
-  std::vector<Token> suffix;
-
-  std::vector<VocabularyEntry> entries;  ///< By id.
-  DecodingRules decoding;
   PieceIndex added_ids;
 
-  /// Appends the ids of `text`, without `prefix` and `suffix`.
-  void encode(std::string_view text, std::vector<Token>& ids) const {
+  void encode(std::string_view text, std::vector<Token>& ids) const override {
     require_utf8(text);
     const auto encode_word = [&](TextPart word) { model->encode(word.text, ids); };
     const auto encode_words = [&](TextPart part) { for_each_word(pre_tokenizer, part, encode_word); };
@@ -44,14 +38,7 @@ struct TokenizerPipeline {
     });
   }
 
-  const VocabularyEntry& entry(Token id) const {
-    if (id < 0 || static_cast<std::size_t>(id) >= entries.size()) {
-      fail<InputError>("token id ", id, " is out of range: the tokenizer has ", entries.size(), " ids");
-    }
-    return entries[static_cast<std::size_t>(id)];
-  }
-
-  std::optional<Token> find(std::string_view piece) const {
+  std::optional<Token> find(std::string_view piece) const override {
     const auto added = added_ids.find(piece);
     return added ? added : model->find(piece);
   }

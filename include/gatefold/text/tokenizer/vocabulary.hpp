@@ -33,13 +33,6 @@ class PieceIndex {
   std::unordered_map<std::string, Token, Hash, std::equal_to<>> ids_;
 };
 
-/// What an id stands for.
-struct VocabularyEntry {
-  enum class Kind { unused, ordinary, special };
-  Kind kind = Kind::unused;
-  std::string piece;
-};
-
 /// Turns one word into ids. Each kind of vocabulary has its own way.
 class WordModel {
  public:

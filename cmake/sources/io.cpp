@@ -1,0 +1,18 @@
+// The part of gatefold_add_library that compiles what <gatefold/io.hpp> then only declares.
+#undef GATEFOLD_COMPILED_IO
+#include <gatefold/io.hpp>
+
+namespace gatefold::detail {
+
+using Path = std::filesystem::path;
+
+template void read_tensor(const Path&, std::string_view, std::span<std::size_t>, FunctionRef<std::span<float>()>);
+template void write_tensor(const Path&, std::string_view, std::span<const std::size_t>, std::span<const float>);
+template void read_weights(const Inventory&, const Path&, const LoadOptions&);
+template void write_weights(const Inventory&, const Path&, SaveOptions, const std::vector<TensorName>&);
+template std::size_t load_checkpoint(const Path&, std::span<const Candidate>, const LoadOptions&);
+template std::size_t measure_checkpoint(const Path&, const Inventory&, const LoadOptions&);
+template std::string checkpoint_type(const Path&);
+template void save_model(const Program&, const ModelInfo&, const Path&, const SaveOptions&);
+
+}  // namespace gatefold::detail

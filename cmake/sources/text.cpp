@@ -1,0 +1,11 @@
+// The part of gatefold_add_library that compiles what <gatefold/text.hpp> then only declares.
+#undef GATEFOLD_COMPILED_TEXT
+#include <gatefold/text/sampling.hpp>
+#include <gatefold/text/tokenizer.hpp>
+
+namespace gatefold::detail {
+
+template std::shared_ptr<const TextCodec> read_tokenizer(const std::filesystem::path&);
+template Sampling read_sampling(const ModelInfo&);
+
+}  // namespace gatefold::detail

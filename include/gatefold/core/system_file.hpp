@@ -1,0 +1,141 @@
+// The operating system's calls for files, on Linux, macOS and Windows: reads at an offset, direct reads and mapping.
+#pragma once
+
+#include <algorithm>
+#include <cerrno>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <system_error>
+
+#ifdef _WIN32
+#include "win32.hpp"
+#else
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+#endif
+
+namespace gatefold::detail {
+
+/// An open file. Threads may read it at once. Every member throws `std::system_error`.
+class SystemFile {
+ public:
+  enum class Mode : std::uint8_t {
+    read,
+    direct,  ///< past the system's cache; offsets, sizes and addresses must be multiples of `direct_unit`
+    flush,   ///< for `flush` alone
+  };
+
+  static constexpr std::size_t direct_unit = 4096;
+
+  explicit SystemFile(const std::filesystem::path& path, Mode mode = Mode::read) {
+#ifdef _WIN32
+    constexpr unsigned long generic_read = 0x80000000;
+    constexpr unsigned long generic_write = 0x40000000;
+    constexpr unsigned long share_all = 7;
+    constexpr unsigned long open_existing = 3;
+    constexpr unsigned long no_buffering = 0x20000000;
+    handle_ = CreateFileW(path.c_str(), mode == Mode::flush ? generic_write : generic_read, share_all, nullptr,
+                          open_existing, mode == Mode::direct ? no_buffering : 0, nullptr);
+    require(reinterpret_cast<std::intptr_t>(handle_) != -1);
+#else
+    int flags = (mode == Mode::flush ? O_WRONLY : O_RDONLY) | O_CLOEXEC;
+#ifdef O_DIRECT
+    if (mode == Mode::direct) flags |= O_DIRECT;
+#endif
+    handle_ = open(path.c_str(), flags);
+    require(handle_ >= 0);
+#ifdef F_NOCACHE
+    if (mode == Mode::direct) fcntl(handle_, F_NOCACHE, 1);
+#endif
+#endif
+  }
+
+  SystemFile(const SystemFile&) = delete;
+  SystemFile& operator=(const SystemFile&) = delete;
+
+  ~SystemFile() {
+#ifdef _WIN32
+    CloseHandle(handle_);
+#else
+    close(handle_);
+#endif
+  }
+
+  /// Fills `out` from `offset` on. Returns the bytes that it read, which are fewer only where the file ends.
+  [[nodiscard]] std::size_t read(std::uint64_t offset, std::span<std::byte> out) const {
+    constexpr std::size_t most = std::size_t{1} << 30U;  // each system limits one call to 2 or 4 GB
+    std::size_t done = 0;
+    while (done < out.size()) {
+      const std::size_t count = read_some(offset + done, out.subspan(done, std::min(most, out.size() - done)));
+      if (count == 0) break;
+      done += count;
+    }
+    return done;
+  }
+
+  /// The first `size` bytes, at least one, which the file must have. They stay readable after it is closed.
+  [[nodiscard]] std::shared_ptr<const std::byte> map(std::size_t size) const {
+#ifdef _WIN32
+    constexpr unsigned long page_read_only = 2;
+    constexpr unsigned long map_read = 4;
+    const std::shared_ptr<void> mapping(CreateFileMappingW(handle_, nullptr, page_read_only, 0, 0, nullptr),
+                                        [](void* handle) { return handle == nullptr || CloseHandle(handle) != 0; });
+    require(mapping != nullptr);
+    void* start = MapViewOfFile(mapping.get(), map_read, 0, 0, size);
+    require(start != nullptr);
+    return {static_cast<const std::byte*>(start), [start](const std::byte*) { UnmapViewOfFile(start); }};
+#else
+    void* start = mmap(nullptr, size, PROT_READ, MAP_SHARED, handle_, 0);
+    require(start != MAP_FAILED);
+    return {static_cast<const std::byte*>(start), [start, size](const std::byte*) { munmap(start, size); }};
+#endif
+  }
+
+  /// Returns when what was written to the file is on the disk.
+  void flush() const {
+#ifdef _WIN32
+    require(FlushFileBuffers(handle_) != 0);
+#else
+    require(fsync(handle_) == 0);
+#endif
+  }
+
+ private:
+#ifdef _WIN32
+  static void require(bool succeeded) {
+    if (!succeeded) throw std::system_error(static_cast<int>(GetLastError()), std::system_category());
+  }
+
+  std::size_t read_some(std::uint64_t offset, std::span<std::byte> out) const {
+    constexpr unsigned long end_of_file = 38;
+    std::uint64_t overlapped[4] = {0, 0, offset, 0};
+    unsigned long count = 0;
+    require(ReadFile(handle_, out.data(), static_cast<unsigned long>(out.size()), &count,
+                     reinterpret_cast<_OVERLAPPED*>(overlapped)) != 0 ||
+            GetLastError() == end_of_file);
+    return count;
+  }
+
+  void* handle_;
+#else
+  static void require(bool succeeded) {
+    if (!succeeded) throw std::system_error(errno, std::generic_category());
+  }
+
+  [[nodiscard]] std::size_t read_some(std::uint64_t offset, std::span<std::byte> out) const {
+    for (;;) {
+      const ssize_t count = pread(handle_, out.data(), out.size(), static_cast<off_t>(offset));
+      if (count >= 0) return static_cast<std::size_t>(count);
+      require(errno == EINTR);
+    }
+  }
+
+  int handle_;
+#endif
+};
+
+}  // namespace gatefold::detail

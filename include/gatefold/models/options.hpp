@@ -1,0 +1,53 @@
+// The options of loading and saving.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <stop_token>
+#include <string>
+#include <vector>
+
+#include "../core/executor.hpp"
+#include "../core/format.hpp"
+#include "../core/progress.hpp"
+
+namespace gatefold {
+
+/// Says which tensor holds a parameter, or which tensors hold those of a whole part: with `{"0", "input"}`, "0.weight"
+/// is "input.weight" and "0.bias" is "input.bias".
+///
+/// A `*` between dots stands for a number, and the numbers go to the `*`s of `tensor` in order. Those that are left
+/// over index the tensor's leading axes, as for experts that are stored in one tensor.
+struct TensorName {
+  std::string parameter;        ///< as `list_parameters` gives it, or the start of that
+  std::string tensor;           ///< in the file
+  std::size_t first_row = 0;    ///< where the parameter starts in a tensor that holds several, one after the other
+  std::size_t first_layer = 0;  ///< the value of the first `*` in `parameter` that is 0 in `tensor`
+};
+
+/// How weights are loaded.
+struct LoadOptions {
+  /// How matrices are stored in memory; by default as they are in the file. Routers always stay as they are there.
+  std::optional<Format> weights{};
+
+  /// Which tensor holds which parameter. They come before a family's own names. Of several that apply, the first whose
+  /// tensor exists counts.
+  std::vector<TensorName> names{};
+
+  /// Tensors that no parameter takes are an error, unless their names start with the dotted words of one of these.
+  std::vector<std::string> ignore{};
+
+  std::size_t threads = 0;       ///< 0 takes every usable CPU
+  Executor* executor = nullptr;  ///< runs the work in place of those threads
+  Progress progress{};           ///< counts weights
+  std::stop_token stop{};        ///< makes loading throw `Cancelled`
+};
+
+/// How weights are saved.
+struct SaveOptions {
+  std::vector<TensorName> names{};  ///< which tensor holds which parameter; the first that applies counts
+  Progress progress{};              ///< counts weights
+  std::stop_token stop{};           ///< makes saving throw `Cancelled`
+};
+
+}  // namespace gatefold

@@ -1,0 +1,103 @@
+// Pairs a model's parameters with the tensors of a file.
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "../core/thread_pool.hpp"
+#include "../io/tensor_files.hpp"
+#include "../layers/fill.hpp"
+#include "names.hpp"
+#include "options.hpp"
+
+namespace gatefold::detail {
+
+enum class Need : std::uint8_t { required, if_stored, absent };
+
+inline Format format_of(Element element) {
+  if (element == Element::bf16) return Format::bf16;
+  return element == Element::f16 ? Format::f16 : Format::f32;
+}
+
+/// Pairs each parameter with its tensor, and checks the pairs, without reading any values.
+class WeightPlan {
+ public:
+  /// `need_of` speaks of optional parameters, and `may_remain` of tensors that no parameter takes.
+  WeightPlan(const Inventory& inventory, const TensorFiles& files, const std::filesystem::path& path,
+             const LoadOptions& options, FunctionRef<Need(const Parameter&)> need_of,
+             FunctionRef<bool(const std::string&)> may_remain) {
+    std::vector<Slice> slices;
+    for (const Parameter& parameter : inventory.parameters) {
+      const Need need = parameter.optional ? need_of(parameter) : Need::required;
+      if (need == Need::absent) continue;
+      const std::vector<Slice> places = places_of(parameter, options.names);
+      const auto found = std::ranges::find_if(places, [&](const Slice& s) { return files.find(s.tensor) != nullptr; });
+      if (found != places.end()) {
+        slices.push_back(*found);
+      } else if (need == Need::required) {
+        fail<MismatchError>(shown(path), ": the tensor ", places.front().tensor, " is missing, which ", parameter.name,
+                            " is loaded from");
+      }
+    }
+
+    const auto shapes = shapes_of(slices);
+    for (const auto& [name, shape] : shapes) {
+      const StoredTensor& tensor = *files.find(name);
+      check_shape(concat(shown(tensor.file), ": tensor ", name), shape, tensor.shape);
+    }
+    for (const auto& [name, tensor] : files.tensors()) {
+      const auto ignores = [&own = name](const std::string& pattern) { return match_start(pattern, own).has_value(); };
+      if (!shapes.contains(name) && !may_remain(name) && std::ranges::none_of(options.ignore, ignores)) {
+        fail<MismatchError>(shown(tensor.file), ": no parameter takes the tensor ", excerpt(name),
+                            "; LoadOptions::ignore can pass over it");
+      }
+    }
+
+    for (const Slice& slice : slices) add_fill(slice, files, options);
+    check_no_gaps(std::move(slices), files);
+  }
+
+  [[nodiscard]] std::size_t bytes() const {
+    std::size_t total = 0;
+    for (const Fill& fill : fills_) total += fill.bytes();
+    return total;
+  }
+
+  void run(const LoadOptions& options) const {
+    fill_parameters(fills_, *choose_executor(options.executor, options.threads), options.progress, options.stop);
+  }
+
+ private:
+  /// Values that nothing reads, between others that are read, mean a wrong `first_row`.
+  static void check_no_gaps(std::vector<Slice> slices, const TensorFiles& files) {
+    sort_slices(slices);
+    std::map<std::string_view, std::size_t> read;
+    for (const Slice& slice : slices) {
+      const StoredTensor& tensor = *files.find(slice.tensor);
+      std::size_t& end = read[slice.tensor];
+      if (slice.offset(tensor.shape) > end) {
+        fail<MismatchError>(shown(tensor.file), ": no parameter takes the values of the tensor ", slice.tensor,
+                            " before those of ", slice.parameter->name, "; check each first_row");
+      }
+      end = std::max(end, slice.offset(tensor.shape) + slice.parameter->size());
+    }
+  }
+
+  void add_fill(const Slice& slice, const TensorFiles& files, const LoadOptions& options) {
+    const StoredTensor& tensor = *files.find(slice.tensor);
+    const Format stored = format_of(tensor.element);
+    const auto read = [&files, &tensor, offset = slice.offset(tensor.shape), columns = slice.parameter->columns()](
+                          std::size_t first, std::size_t count, float* out) {
+      files.read(tensor, offset + first * columns, {out, count * columns});
+    };
+    fills_.push_back(
+        {slice.parameter, slice.parameter->keeps_format() ? stored : options.weights.value_or(stored), read});
+  }
+
+  std::vector<Fill> fills_;
+};
+
+}  // namespace gatefold::detail

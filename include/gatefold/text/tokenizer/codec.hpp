@@ -1,0 +1,47 @@
+// What `Tokenizer` needs of a tokenizer, whatever its stages are.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "../../core/error.hpp"
+#include "../../core/token.hpp"
+#include "detokenizer.hpp"
+
+namespace gatefold::detail {
+
+/// What an id stands for.
+struct VocabularyEntry {
+  enum class Kind { unused, ordinary, special };
+  Kind kind = Kind::unused;
+  std::string piece;
+};
+
+struct TextCodec {
+  std::vector<Token> prefix;  ///< The special tokens that go before a text.
+  std::vector<Token> suffix;
+  std::vector<VocabularyEntry> entries;  ///< By id.
+  DecodingRules decoding;
+
+  TextCodec() = default;
+  TextCodec(const TextCodec&) = delete;
+  TextCodec& operator=(const TextCodec&) = delete;
+  virtual ~TextCodec() = default;
+
+  /// Appends the ids of `text`, without `prefix` and `suffix`.
+  virtual void encode(std::string_view text, std::vector<Token>& ids) const = 0;
+
+  virtual std::optional<Token> find(std::string_view piece) const = 0;
+
+  const VocabularyEntry& entry(Token id) const {
+    if (id < 0 || static_cast<std::size_t>(id) >= entries.size()) {
+      fail<InputError>("token id ", id, " is out of range: the tokenizer has ", entries.size(), " ids");
+    }
+    return entries[static_cast<std::size_t>(id)];
+  }
+};
+
+}  // namespace gatefold::detail
