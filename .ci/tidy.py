@@ -1,8 +1,8 @@
 """Runs clang-tidy on all C++, with compiler warnings as errors.
 
 clang-tidy spends nearly all its time in the headers that the sources share. So it reads the tests as one translation
-unit and the other programs as a second, each source in a namespace of its own. The kernels go through once for each
-file of primitives.
+unit and the other programs as a second, each source in a namespace of its own. The compiled library is a third, and the
+kernels go through once for each file of primitives.
 """
 
 import argparse
@@ -16,7 +16,9 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 STRICT = ("-Werror", "-ferror-limit=0")
-KERNELS = ("avx512_vnni", "avx_vnni", "sse2", "dispatch")
+KERNELS = ("avx512_vnni", "avx_vnni", "sse2")
+ARM = ("--target=aarch64-linux-gnu", "-march=armv8.2-a+dotprod")
+SINGLES = (ROOT / "tests/main.cpp", ROOT / "cmake/sources/dispatch.cpp")
 
 
 def flags_of(command: str) -> list[str]:
@@ -57,14 +59,18 @@ def main() -> int:
     listed = subprocess.check_output(["git", "ls-files", "-co", "--exclude-standard", "*.cpp"], cwd=ROOT, text=True)
     sources = [ROOT / name for name in listed.splitlines()]
     tests = [source for source in sources if source.is_relative_to(ROOT / "tests") and source.name != "main.cpp"]
-    programs = [source for source in sources if not source.is_relative_to(ROOT / "tests")]
+    library = [ROOT / "cmake/sources" / f"{name}.cpp" for name in ("core", "io", "text")]
+    programs = [source for source in sources if source not in (*tests, *library, *SINGLES)]
+    flags[ROOT / "tests/consumer/main.cpp"] = ["-DWITH_TEXT"]
 
     jobs: list[tuple[Path, list[str]]] = []
-    for name, members in (("all_tests.cpp", tests), ("all_programs.cpp", programs)):
-        (build / name).write_text(unit_of(members), encoding="utf-8")
+    for name, members in (("all_tests.cpp", tests), ("all_programs.cpp", programs), ("library.cpp", library)):
+        text = "\n".join(f'#include "{source}"' for source in members) if members is library else unit_of(members)
+        (build / name).write_text(text, encoding="utf-8")
         jobs.append((build / name, list(dict.fromkeys(flag for source in members for flag in flags[source]))))
-    singles = [ROOT / "tests/main.cpp", *(build / "gatefold_kernels" / f"{name}.cpp" for name in KERNELS)]
-    jobs += [(source, flags[source]) for source in singles]
+    paths = build / "gatefold_compiled_paths"
+    jobs += [(source, flags[source]) for source in (*SINGLES, *(paths / f"{name}.cpp" for name in KERNELS))]
+    jobs.append((paths / "sse2.cpp", [flag for flag in flags[paths / "sse2.cpp"] if flag[:2] != "-m"] + list(ARM)))
     with ThreadPoolExecutor(2) as pool:
         return 0 if all(list(pool.map(lambda job: tidy(*job), jobs))) else 1
 
