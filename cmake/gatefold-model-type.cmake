@@ -1,7 +1,8 @@
 # gatefold_model_type(<target> CHECKPOINT <path> [NAME <name>] [HEADER <file>])
 #
 # At build time, writes a header that says `using <name> = <the checkpoint's type>;`, and lets <target> include it.
-# <path> is a Hugging Face folder or its config.json. The defaults are `Model` and "model_type.hpp".
+# <path> is a Hugging Face folder, its config.json, a GGUF file or a packed model.
+# The defaults are `Model` and "model_type.hpp".
 function(gatefold_model_type target)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "CHECKPOINT;NAME;HEADER" "")
   if(arg_UNPARSED_ARGUMENTS OR NOT arg_CHECKPOINT)

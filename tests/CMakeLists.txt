@@ -33,7 +33,7 @@ set_source_files_properties(snippets.cpp PROPERTIES COMPILE_OPTIONS $<$<NOT:$<CX
 if(GATEFOLD_BUILD_EXAMPLES)
   add_library(tiny_program_model OBJECT support/program_model.cpp)
   target_link_libraries(tiny_program_model PUBLIC tiny_models)
-  foreach(name IN ITEMS generate tokenize score bench)
+  foreach(name IN ITEMS generate tokenize score bench pack)
     add_executable(tiny_${name})
     target_link_libraries(tiny_${name} PRIVATE ${name}_main tiny_program_model)
     add_dependencies(gatefold_tests tiny_${name})

@@ -10,8 +10,9 @@ template void read_tensor(const Path&, std::string_view, std::span<std::size_t>,
 template void write_tensor(const Path&, std::string_view, std::span<const std::size_t>, std::span<const float>);
 template void read_weights(const Inventory&, const Path&, const LoadOptions&);
 template void write_weights(const Inventory&, const Path&, SaveOptions, const std::vector<TensorName>&);
-template std::size_t load_checkpoint(const Path&, std::span<const Candidate>, const LoadOptions&);
-template std::size_t measure_checkpoint(const Path&, const Inventory&, const LoadOptions&);
+template Loaded load_checkpoint(const Path&, std::span<const Candidate>, const LoadOptions&, bool);
+template void load_bytes(std::span<const std::byte>, const Candidate&, const LoadOptions&);
+template void write_packed(const Inventory&, const ModelInfo&, const Path&, const PackOptions&);
 template std::string checkpoint_type(const Path&);
 template void save_model(const Program&, const ModelInfo&, const Path&, const SaveOptions&);
 

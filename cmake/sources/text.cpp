@@ -6,6 +6,7 @@
 namespace gatefold::detail {
 
 template std::shared_ptr<const TextCodec> read_tokenizer(const std::filesystem::path&);
+template std::shared_ptr<const TextCodec> unpack_tokenizer(std::span<const std::byte>);
 template Sampling read_sampling(const ModelInfo&);
 
 }  // namespace gatefold::detail

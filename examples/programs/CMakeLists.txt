@@ -1,6 +1,6 @@
 # The programs, for the checkpoint that GATEFOLD_MODEL names or for the type in GATEFOLD_MODEL_HEADER. With neither they
 # take Granite 3.1 1B-A400M and SmolLM2-135M.
-set(GATEFOLD_MODEL "" CACHE STRING "A checkpoint's folder (default: the environment variable of this name)")
+set(GATEFOLD_MODEL "" CACHE STRING "A checkpoint's folder or file (default: the environment variable of this name)")
 set(GATEFOLD_MODEL_HEADER "" CACHE FILEPATH "A header that defines the type `Model` for the programs")
 
 set(folder "${GATEFOLD_MODEL}")
@@ -31,8 +31,10 @@ endif()
 
 add_library(program STATIC program.cpp)
 target_link_libraries(program PUBLIC gatefold_compiled gatefold_warnings CLI11::CLI11)
+# These files read flags and print. Optimising CLI11 in each would triple the time to build them.
+target_compile_options(program PUBLIC $<$<NOT:$<CXX_COMPILER_ID:MSVC>>:-O0>)
 
-foreach(name IN ITEMS generate tokenize score bench)
+foreach(name IN ITEMS generate tokenize score bench pack)
   add_library(${name}_main OBJECT ${name}.cpp)  # the tests link it with other models
   target_link_libraries(${name}_main PUBLIC program)
   add_executable(${name})

@@ -1,7 +1,9 @@
 // Measures prefill and decoding as llama-bench does, and prints tokens a second as JSON.
 #include <algorithm>
 #include <chrono>
+#include <cmath>
 #include <iostream>
+#include <map>
 #include <nlohmann/json.hpp>
 #include <random>
 
@@ -19,22 +21,56 @@ std::vector<gf::Token> workload(const std::vector<gf::Token>& text, std::size_t 
   return tokens;
 }
 
+using Clock = std::chrono::steady_clock;
+
+/// Adds up the time of each kind of work.
+class Profile : public gf::Observer {
+ public:
+  void on_work(std::size_t /*layer*/, std::string_view kind) override {
+    const Clock::time_point now = Clock::now();
+    if (!kind_.empty()) times_[kind_] += now - since_;
+    kind_ = kind;
+    since_ = now;
+  }
+
+  /// Milliseconds for each of so many tokens, since the last call.
+  nlohmann::json take(std::size_t tokens) {
+    on_work(0, "");
+    nlohmann::json result = nlohmann::json::object();
+    for (const auto& [kind, time] : std::exchange(times_, {})) {
+      result[kind] = std::round(time.count() / static_cast<double>(tokens) * 1e4) / 1e4;
+    }
+    return result;
+  }
+
+ private:
+  std::map<std::string_view, std::chrono::duration<double, std::milli>> times_;
+  std::string_view kind_;
+  Clock::time_point since_;
+};
+
+struct Measured {
+  nlohmann::json speed;
+  nlohmann::json profile;
+};
+
 /// The median speed of feeding `tokens` in calls of `step`, each of which gives a row of logits. One call warms up.
-nlohmann::json speed(gf::Session<gf::AnyModel>& session, std::span<const gf::Token> tokens, std::size_t step,
-                     std::size_t rounds) {
-  if (tokens.empty()) return nullptr;
+Measured measure(gf::Session<gf::AnyModel>& session, Profile& profile, std::span<const gf::Token> tokens,
+                 std::size_t step, std::size_t rounds) {
+  if (tokens.empty()) return {};
   auto logits = session.forward(tokens.first(step));
   session.rewind(step);
+  profile.take(1);
   std::vector<double> speeds;
   while (speeds.size() < rounds) {
-    const auto start = std::chrono::steady_clock::now();
+    const auto start = Clock::now();
     for (std::size_t at = 0; at < tokens.size(); at += step) session.forward_into(tokens.subspan(at, step), logits);
-    const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
+    const std::chrono::duration<double> time = Clock::now() - start;
     speeds.push_back(static_cast<double>(tokens.size()) / time.count());
     session.rewind(tokens.size());
   }
   std::ranges::sort(speeds);
-  return (speeds[rounds / 2] + speeds[(rounds - 1) / 2]) / 2;
+  return {(speeds[rounds / 2] + speeds[(rounds - 1) / 2]) / 2, profile.take(rounds * tokens.size())};
 }
 
 }  // namespace
@@ -45,31 +81,35 @@ int main(int argc, char** argv) {
   std::size_t decode = 64;
   std::size_t depth = 0;
   std::size_t rounds = 3;
+  bool profiled = false;
   std::filesystem::path text_file;
   program.flags.add_option("-p", prefill, "Tokens to feed at once; 0 skips this")->check(is_count);
   program.flags.add_option("-n", decode, "Tokens to feed one by one; 0 skips this")->check(is_count);
   program.flags.add_option("-d", depth, "Tokens in the cache beforehand")->check(is_count);
   program.flags.add_option("-r", rounds, "Rounds to take the median of")->check(CLI::Range(1, 1000));
   program.flags.add_option("--text", text_file, "A UTF-8 file, for real routing (default: random tokens)");
+  program.flags.add_flag("--profile", profiled, "Adds the milliseconds that a token spends in each kind of layer");
 
   return program.run(argc, argv, [&] {
     std::vector<gf::Token> text;
     if (!text_file.empty()) text = program.tokenizer().encode(read_text(text_file));
     if (!text_file.empty() && text.empty()) throw gf::InputError(text_file.string() + ": is empty");
     const gf::AnyModel model = program.load();
-    const gf::SessionOptions options = program.session(depth + std::max(prefill, decode));
+    gf::SessionOptions options = program.session(depth + std::max(prefill, decode));
+    Profile profile;
+    if (profiled) options.observer = &profile;
     gf::Session session{model, options};
     const std::vector<gf::Token> tokens = workload(text, session.context(), model.vocabulary());
     if (depth > 0) session.forward(std::span(tokens).first(depth), {.progress = progress_bar("filling the cache")});
 
     const gf::Memory memory = gf::memory_needed(model, options);
-    const nlohmann::json result{{"prefill", speed(session, std::span(tokens).subspan(depth, prefill), prefill, rounds)},
-                                {"decode", speed(session, std::span(tokens).subspan(depth, decode), 1, rounds)},
-                                {"depth", depth},
-                                {"threads", session.threads()},
-                                {"simd", session.simd()},
-                                {"weight_bytes", memory.weights},
-                                {"cache_bytes", memory.cache}};
+    const Measured at_once = measure(session, profile, std::span(tokens).subspan(depth, prefill), prefill, rounds);
+    const Measured one_by_one = measure(session, profile, std::span(tokens).subspan(depth, decode), 1, rounds);
+    nlohmann::json result{
+        {"prefill", at_once.speed},     {"decode", one_by_one.speed}, {"depth", depth},
+        {"threads", session.threads()}, {"simd", session.simd()},     {"weight_bytes", memory.weights},
+        {"cache_bytes", memory.cache}};
+    if (profiled) result["profile"] = {{"prefill", at_once.profile}, {"decode", one_by_one.profile}};
     std::cout << result.dump() << '\n';
   });
 }

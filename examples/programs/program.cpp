@@ -11,10 +11,12 @@
 Program::Program(const std::string& name, const std::string& description)
     : flags(description, name), folder_(default_folder()) {
   flags.option_defaults()->always_capture_default();
-  flags.add_option("--model", folder_, "The checkpoint's folder")->envname("GATEFOLD_MODEL")->required(folder_.empty());
-  flags.add_option("--weights", weights_, "f32, f16, bf16 or q8 (default: as stored)");
+  flags.add_option("--model", folder_, "The checkpoint's folder, or a GGUF or packed file")
+      ->envname("GATEFOLD_MODEL")
+      ->required(folder_.empty());
+  flags.add_option("--weights", weights_, "f32, f16, bf16, q8, q6 or q4 (default: as stored)");
   flags.add_option("--threads", threads_, "0 takes every usable CPU")->check(is_count);
-  flags.add_option("--cache", cache_, "The KV cache's format: f32 or f16");
+  flags.add_option("--cache", cache_, "The KV cache's format: f32, f16 or q8");
   flags.add_option("--simd", simd_, "A SIMD path, such as avx2 (default: the fastest)");
 }
 

@@ -26,6 +26,8 @@ class Program {
   [[nodiscard]] gf::Tokenizer tokenizer() const;
   [[nodiscard]] gf::SessionOptions session(std::size_t context) const;
 
+  [[nodiscard]] const std::filesystem::path& checkpoint() const { return folder_; }
+
  private:
   std::filesystem::path folder_;
   std::string weights_;

@@ -1,5 +1,5 @@
-// Loading and saving: Hugging Face folders, safetensors files, and the types of the model families. Needs
-// nlohmann-json.
+// Loading and saving: Hugging Face folders, safetensors, GGUF and packed files, and the types of the model families.
+// Needs nlohmann-json.
 #pragma once
 
 #include "gatefold.hpp"
@@ -11,4 +11,5 @@
 #include "models/load.hpp"
 #include "models/load_weights.hpp"
 #include "models/save.hpp"
+#include "models/save_packed.hpp"
 #include "models/save_weights.hpp"

@@ -55,14 +55,14 @@ struct Packed {
 /// What a q8 product takes its inputs to be: S H of the rounded blocks, with H from its definition.
 Doubles as_quantized(const Kernels& kernels, const std::vector<float>& rows, std::size_t columns) {
   Doubles result;
-  std::vector<Q8Inputs> blocks(divide_up(columns, q8_block));
+  std::vector<InputBlock> blocks(divide_up(columns, block_columns));
   for (std::size_t row = 0; row < rows.size(); row += columns) {
     kernels.quantize(&rows[row], columns, blocks.data());
     for (std::size_t c = 0; c < columns; ++c) {
-      const Q8Inputs& block = blocks[c / 32];
+      const InputBlock& block = blocks[c / 32];
       double sum = 0;
       for (std::size_t i = 0; i < 32; ++i) sum += block.values[i] * (std::popcount(i & c) % 2 == 0 ? 1.0 : -1.0);
-      result.push_back(sum * block.scale * q8_signs[c % 32]);
+      result.push_back(sum * block.scale * rotation_signs[c % 32]);
     }
   }
   return result;
@@ -72,10 +72,11 @@ Doubles as_quantized(const Kernels& kernels, const std::vector<float>& rows, std
 std::vector<float> extreme_blocks(std::size_t count, std::uint64_t seed, float size) {
   std::vector<float> values;
   while (count-- > 0) {
-    float block[q8_block];
-    std::ranges::transform(noise(q8_block, seed + count), block, [&](float x) { return std::copysign(size / 32, x); });
+    float block[block_columns];
+    std::ranges::transform(noise(block_columns, seed + count), block,
+                           [&](float x) { return std::copysign(size / 32, x); });
     hadamard(block);
-    std::ranges::transform(block, q8_signs, std::back_inserter(values), std::multiplies());
+    std::ranges::transform(block, rotation_signs, std::back_inserter(values), std::multiplies());
   }
   return values;
 }
@@ -103,7 +104,7 @@ TEST_CASE("a product is the sum of its stored values, and the same for a token i
         const bool rounds = format == Format::q8;
         const Doubles seen = rounds ? as_quantized(kernels, inputs, columns) : doubles(inputs);
         // In a block that is not full, q8's rounding errors reach the padding, where two of them multiply.
-        const double allowed = rounds && columns % q8_block != 0 ? 1.0 / 127 / 127 : f32_error;
+        const double allowed = rounds && columns % block_columns != 0 ? 1.0 / 127 / 127 : f32_error;
         CHECK(error_of(all, product(seen, doubles(packed.values()), columns)) < allowed);
         for (std::size_t tokens = 1; tokens < 19; ++tokens) {
           CHECK(same_bits(packed.times(std::span(inputs).last(tokens * columns)), std::span(all).last(tokens * rows)));

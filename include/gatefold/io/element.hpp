@@ -9,6 +9,7 @@
 #include <optional>
 #include <span>
 
+#include "../core/format.hpp"
 #include "../core/half.hpp"
 
 namespace gatefold::detail {
@@ -20,6 +21,17 @@ enum class Element { f32, f16, bf16, other };
 
 /// The bytes that one value takes. `element` is not `other`.
 constexpr std::size_t element_bytes(Element element) { return element == Element::f32 ? 4 : 2; }
+
+constexpr Format format_of(Element element) {
+  if (element == Element::bf16) return Format::bf16;
+  return element == Element::f16 ? Format::f16 : Format::f32;
+}
+
+/// A quantised format goes to f32.
+constexpr Element element_of(Format format) {
+  if (format == Format::bf16) return Element::bf16;
+  return format == Format::f16 ? Element::f16 : Element::f32;
+}
 
 /// The product of `shape`, or nothing if a tensor of that shape has too many bits to count.
 inline std::optional<std::size_t> count_elements(std::span<const std::size_t> shape) {

@@ -7,10 +7,8 @@
 #include <cstdint>
 #include <cstring>
 #include <filesystem>
-#include <functional>
 #include <istream>
 #include <limits>
-#include <map>
 #include <string>
 #include <string_view>
 #include <system_error>
@@ -22,22 +20,9 @@
 #include "element.hpp"
 #include "file.hpp"
 #include "json.hpp"
+#include "stored_tensor.hpp"
 
 namespace gatefold::detail {
-
-/// What a tensor is and where it lies.
-struct StoredTensor {
-  std::string name;
-  Element element = Element::other;
-  std::string element_name;  ///< as the file spells it: `BF16`, `I64`
-  std::vector<std::size_t> shape;
-  std::size_t elements = 0;
-  std::filesystem::path file;
-  std::uint64_t offset = 0;  ///< from the start of the file
-  std::uint64_t bytes = 0;
-};
-
-using StoredTensors = std::map<std::string, StoredTensor, std::less<>>;
 
 namespace safetensors {
 
@@ -84,14 +69,9 @@ inline const Dtype* find_dtype(std::string_view name) {
   return nullptr;
 }
 
-template <class... Parts>
-[[noreturn]] void refuse(const StoredTensor& tensor, const Parts&... parts) {
-  fail<FileError>(shown(tensor.file), ": tensor ", excerpt(tensor.name), " ", parts...);
-}
-
 inline const Json& field(const StoredTensor& tensor, const Json& entry, std::string_view key) {
   const auto found = entry.find(key);
-  if (found == entry.end()) refuse(tensor, "has no ", key);
+  if (found == entry.end()) tensor.refuse("has no ", key);
   return *found;
 }
 
@@ -101,7 +81,7 @@ inline std::vector<std::size_t> sizes(const StoredTensor& tensor, const Json& en
   };
   const Json& list = field(tensor, entry, key);
   if (!list.is_array() || !std::all_of(list.begin(), list.end(), is_size)) {
-    refuse(tensor, "has ", key, " ", excerpt(list.dump()), "; expected a list of sizes");
+    tensor.refuse("has ", key, " ", excerpt(list.dump()), "; expected a list of sizes");
   }
   return list.get<std::vector<std::size_t>>();
 }
@@ -109,18 +89,18 @@ inline std::vector<std::size_t> sizes(const StoredTensor& tensor, const Json& en
 /// Fills in `tensor`, which has its name and file, from its entry in a header that ends at byte `data_start`.
 inline void describe(StoredTensor& tensor, const Json& entry, std::uint64_t data_start) {
   const Json& dtype = field(tensor, entry, "dtype");
-  if (!dtype.is_string()) refuse(tensor, "has dtype ", excerpt(dtype.dump()), "; expected a name");
+  if (!dtype.is_string()) tensor.refuse("has dtype ", excerpt(dtype.dump()), "; expected a name");
   tensor.element_name = dtype.get<std::string>();
 
   tensor.shape = sizes(tensor, entry, "shape");
-  if (tensor.shape.size() > max_rank) refuse(tensor, "has rank ", tensor.shape.size(), "; the limit is ", max_rank);
+  if (tensor.shape.size() > max_rank) tensor.refuse("has rank ", tensor.shape.size(), "; the limit is ", max_rank);
   const auto elements = count_elements(tensor.shape);
-  if (!elements) refuse(tensor, "has shape ", excerpt(entry.at("shape").dump()), ", whose size overflows");
+  if (!elements) tensor.refuse("has shape ", excerpt(entry.at("shape").dump()), ", whose size overflows");
   tensor.elements = *elements;
 
   const std::vector<std::size_t> range = sizes(tensor, entry, "data_offsets");
   if (range.size() != 2 || range[0] > range[1] || range[1] > std::numeric_limits<std::uint64_t>::max() - data_start) {
-    refuse(tensor, "has data_offsets ", excerpt(entry.at("data_offsets").dump()), "; expected a start and an end");
+    tensor.refuse("has data_offsets ", excerpt(entry.at("data_offsets").dump()), "; expected a start and an end");
   }
   tensor.offset = data_start + range[0];
   tensor.bytes = range[1] - range[0];
@@ -130,10 +110,10 @@ inline void describe(StoredTensor& tensor, const Json& entry, std::uint64_t data
   if (!known) return;
   tensor.element = known->element;
   const std::uint64_t bits = tensor.elements * known->bits;
-  if (bits % 8 != 0) refuse(tensor, "has ", bits, " bits; expected whole bytes");
+  if (bits % 8 != 0) tensor.refuse("has ", bits, " bits; expected whole bytes");
   if (bits / 8 != tensor.bytes) {
-    refuse(tensor, "has ", tensor.bytes, " bytes; expected ", bits / 8, " for ", known->name, " of shape ",
-           excerpt(entry.at("shape").dump()));
+    tensor.refuse("has ", tensor.bytes, " bytes; expected ", bits / 8, " for ", known->name, " of shape ",
+                  excerpt(entry.at("shape").dump()));
   }
 }
 
@@ -148,10 +128,10 @@ inline void check_layout(const std::filesystem::path& path, const StoredTensors&
   std::uint64_t end = data_start;
   std::string_view previous;
   for (const StoredTensor* tensor : order) {
-    if (tensor->offset < end) refuse(*tensor, "overlaps tensor ", excerpt(previous));
-    if (tensor->offset > end) refuse(*tensor, "starts at byte ", tensor->offset, "; expected ", end, ", with no gap");
+    if (tensor->offset < end) tensor->refuse("overlaps tensor ", excerpt(previous));
+    if (tensor->offset > end) tensor->refuse("starts at byte ", tensor->offset, "; expected ", end, ", with no gap");
     end += tensor->bytes;
-    if (end > file_bytes) refuse(*tensor, "ends at byte ", end, ", but the file is cut short at ", file_bytes);
+    if (end > file_bytes) tensor->refuse("ends at byte ", end, ", but the file is cut short at ", file_bytes);
     previous = tensor->name;
   }
   if (end != file_bytes) fail<FileError>(shown(path), ": has ", file_bytes, " bytes, but its tensors end at ", end);

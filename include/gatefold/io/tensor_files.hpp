@@ -1,4 +1,4 @@
-// The tensors of a safetensors file or of a Hugging Face folder, read as f32.
+// The tensors of a safetensors file, a Hugging Face folder or a GGUF file, and the reading of their values.
 #pragma once
 
 #include <algorithm>
@@ -11,12 +11,14 @@
 #include <string_view>
 #include <system_error>
 #include <utility>
+#include <vector>
 
 #include "../core/error.hpp"
 #include "../core/half.hpp"
 #include "../core/system_file.hpp"
 #include "element.hpp"
 #include "file.hpp"
+#include "gguf_types.hpp"
 #include "json.hpp"
 #include "safetensors_header.hpp"
 
@@ -44,6 +46,11 @@ class TensorFiles {
     }
   }
 
+  /// Opens the files of tensors that are listed already.
+  explicit TensorFiles(StoredTensors tensors) : tensors_(std::move(tensors)) {
+    for (const auto& [name, tensor] : tensors_) keep_open(tensor.file);
+  }
+
   /// Every tensor, by name, whatever its element type.
   const StoredTensors& tensors() const { return tensors_; }
 
@@ -54,15 +61,22 @@ class TensorFiles {
   }
 
   /// Fills `out` from one of `tensors()`, in row-major order from `first_element` on. Threads may call it at once.
-  /// Throws `UnsupportedError` for `Element::other`, `InputError` for a range outside the tensor, and `FileError`.
+  /// A quantised or interleaved tensor is read in whole rows.
+  /// Throws `UnsupportedError` for an unknown type, `InputError` for a range outside the tensor, and `FileError`.
   void read(const StoredTensor& tensor, std::size_t first_element, std::span<float> out) const {
-    if (tensor.element == Element::other) {
-      fail<UnsupportedError>(shown(tensor.file), ": tensor ", excerpt(tensor.name), " is ",
-                             excerpt(tensor.element_name), "; expected F32, F16 or BF16");
-    }
+    check_type(tensor);
     if (first_element > tensor.elements || out.size() > tensor.elements - first_element) {
       fail<InputError>(shown(tensor.file), ": tensor ", excerpt(tensor.name), " has ", tensor.elements,
                        " elements; asked for ", out.size(), " from ", first_element, " on");
+    }
+    if (tensor.blocks != nullptr) {
+      const std::size_t columns = tensor.shape.back();
+      return read_blocks(tensor, first_element / columns, out.size() / columns,
+                         [&](std::size_t row, std::size_t index, const RowBlock& block) {
+                           float values[block_columns];
+                           block_values(coding_of(tensor.blocks->format), block, values);
+                           std::copy_n(values, block_columns, &out[row * columns + index * block_columns]);
+                         });
     }
     const std::size_t width = element_bytes(tensor.element);
     read_bytes(tensor, first_element * width, std::as_writable_bytes(out).last(out.size() * width));
@@ -70,10 +84,33 @@ class TensorFiles {
     if (tensor.element == Element::f16) widen_in_place<F16>(out);
   }
 
+  /// Calls `take(row, index, block)` for the blocks of some rows of a quantised tensor.
+  void read_blocks(const StoredTensor& tensor, std::size_t first_row, std::size_t rows,
+                   FunctionRef<void(std::size_t, std::size_t, const RowBlock&)> take) const {
+    const std::size_t row_bytes = tensor.shape.back() / tensor.blocks->weights * tensor.blocks->bytes;
+    std::vector<std::byte> bytes(rows * row_bytes);
+    read_bytes(tensor, first_row * row_bytes, bytes);
+    for (std::size_t index = 0; index < tensor.shape.back() / block_columns; ++index) {
+      for (std::size_t row = 0; row < rows; ++row)
+        take(row, index, GgufBlockReader(*tensor.blocks, &bytes[row * row_bytes], index).block);
+    }
+  }
+
+  static void check_type(const StoredTensor& tensor) {
+    if (tensor.element != Element::other || tensor.blocks != nullptr) return;
+    fail<UnsupportedError>(
+        shown(tensor.file), ": tensor ", excerpt(tensor.name), " is ", excerpt(tensor.element_name),
+        "; expected F32, F16 or BF16, or in GGUF Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q2_K to Q6_K, IQ4_NL, IQ4_XS or MXFP4");
+  }
+
  private:
+  void keep_open(const std::filesystem::path& path) {
+    reporting(path, [&] { files_.try_emplace(path, path); });
+  }
+
   StoredTensors open(const std::filesystem::path& path) {
     std::ifstream stream = open_file(path);
-    reporting(path, [&] { files_.try_emplace(path, path); });
+    keep_open(path);
     return safetensors::read_header(path, stream);
   }
 
@@ -113,11 +150,22 @@ class TensorFiles {
   }
 
   void read_bytes(const StoredTensor& tensor, std::size_t first_byte, std::span<std::byte> out) const {
+    const std::size_t run = tensor.interleaved_rows;
+    if (run == 0) return read_as_stored(tensor, first_byte, out);
+    const auto row_bytes = static_cast<std::size_t>(tensor.bytes / tensor.shape.front());
+    for (std::size_t at = 0; at < out.size(); at += row_bytes) {
+      const std::size_t row = (first_byte + at) / row_bytes;
+      const std::size_t stored = row / run * run + row % (run / 2) * 2 + row % run / (run / 2);
+      read_as_stored(tensor, stored * row_bytes, out.subspan(at, row_bytes));
+    }
+  }
+
+  void read_as_stored(const StoredTensor& tensor, std::size_t first_byte, std::span<std::byte> out) const {
     const std::uint64_t offset = tensor.offset + first_byte;
     std::size_t found = 0;
     reporting(tensor.file, [&] { found = files_.at(tensor.file).read(offset, out); });
     if (found != out.size()) {
-      safetensors::refuse(tensor, "cannot be read: expected ", out.size(), " bytes at ", offset, ", found ", found);
+      tensor.refuse("cannot be read: expected ", out.size(), " bytes at ", offset, ", found ", found);
     }
   }
 

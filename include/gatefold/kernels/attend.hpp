@@ -70,9 +70,19 @@ struct TokenTile {
   std::size_t first_row;
 };
 
+/// Threads share the heads of a lone token if it sees no more segments than this, which is 131,072 positions.
+inline constexpr std::size_t max_shared_segments = 256;
+
+/// Whether there are too few heads to keep the threads evenly busy.
+inline bool shares_heads(const HeadShape& shape, std::size_t workers) {
+  return workers > 1 && shape.kv_heads < 4 * workers;
+}
+
 inline std::size_t attend_scratch(const HeadShape& shape, std::size_t rows, std::size_t workers) {
+  const std::size_t states = shares_heads(shape, workers) ? max_shared_segments : 0;
   return arena_bytes<TokenTile>(rows) + arena_bytes<float>(rows * shape.width) +
-         arena_bytes<float>(workers * shape.tile_floats());
+         arena_bytes<float>(workers * shape.tile_floats()) +
+         arena_bytes<float>(states * AttentionTile::state_floats(shape.query_heads, shape.width));
 }
 
 template <class = void>
@@ -98,11 +108,31 @@ inline void remember_tile(const Kernels& kernels, const SelfAttention& job, cons
   }
 }
 
+/// One token, with a task for each segment of each key head.
+inline void attend_by_segments(Workspace work, const HeadShape& shape, std::size_t segments,
+                               FunctionRef<AttentionTile(std::size_t head, std::size_t worker)> tile_of) {
+  const std::size_t head_floats = segments * AttentionTile::state_floats(shape.group(), shape.width);
+  auto* states = work.arena.take<float>(shape.kv_heads * head_floats);
+  const auto run = [&](AttentionTile::Work part, std::size_t head, std::size_t segment, std::size_t worker) {
+    AttentionTile tile = tile_of(head, worker);
+    tile.work = part;
+    tile.states = states + head * head_floats;
+    tile.segment = segment;
+    work.kernels->attend(tile);
+  };
+  work.run(shape.kv_heads * segments, [&](std::size_t task, std::size_t worker) {
+    run(AttentionTile::Work::one_segment, task % shape.kv_heads, task / shape.kv_heads, worker);
+  });
+  // Merging uses no scratch.
+  work.for_rows(shape.kv_heads, head_floats, [&](std::size_t head) { run(AttentionTile::Work::merge, head, 0, 0); });
+}
+
 template <class>
 void attend(Workspace work, const SelfAttention& job) {
   const HeadShape& shape = job.shape;
   std::size_t rows = 0;
   for (const CachedRows& sequence : job.sequences) rows += sequence.rows;
+  if (rows == 0) return;
   auto* tiles = work.arena.take<TokenTile>(rows);
   auto* tables = work.arena.take<float>(rows * shape.width);
   auto* scratch = work.arena.take<float>(work.workers * shape.tile_floats());
@@ -125,6 +155,30 @@ void attend(Workspace work, const SelfAttention& job) {
   constexpr std::uint64_t worth_threads = 1U << 14U;  // multiply-adds; fewer cost less than handing them over
   if (pairs * shape.query_heads * shape.width < worth_threads) work.workers = 1;
 
+  const auto tile_of = [&](const TokenTile& tile, std::size_t head, std::size_t worker) -> AttentionTile {
+    const std::size_t at = (tile.first_row * shape.query_heads + head * shape.group()) * shape.width;
+    return {.cache = tile.rows.cache->head(head),
+            .queries = job.queries + at,
+            .out = job.out + at,
+            .token_stride = shape.query_heads * shape.width,
+            .tokens = tile.rows.rows,
+            .heads = shape.group(),
+            .position = tile.rows.position,
+            .window = job.window,
+            .scale = job.scale,
+            .scratch = scratch + worker * shape.tile_floats()};
+  };
+
+  const std::uint64_t last = tiles[0].rows.position;
+  const std::uint64_t first = job.window != 0 && last >= job.window ? last + 1 - job.window : 0;
+  const std::uint64_t segments = last / AttentionTile::segment_positions - first / AttentionTile::segment_positions + 1;
+  if (rows == 1 && segments > 1 && segments <= max_shared_segments && shares_heads(shape, work.workers)) {
+    for (std::size_t head = 0; head < shape.kv_heads; ++head) remember_tile(*work.kernels, job, tables, tiles[0], head);
+    attend_by_segments(work, shape, static_cast<std::size_t>(segments),
+                       [&](std::size_t head, std::size_t worker) { return tile_of(tiles[0], head, worker); });
+    return;
+  }
+
   // A tile reads what earlier tiles of its sequence write. With one tile a sequence, as in decoding, one step does
   // both.
   const std::size_t tasks = count * shape.kv_heads;
@@ -138,17 +192,7 @@ void attend(Workspace work, const SelfAttention& job) {
     const std::size_t head = task / count;
     const TokenTile& tile = tiles[count - 1 - task % count];  // the longest first
     if (!tiles_meet) remember_tile(*work.kernels, job, tables, tile, head);
-    const std::size_t at = (tile.first_row * shape.query_heads + head * shape.group()) * shape.width;
-    work.kernels->attend({.cache = tile.rows.cache->head(head),
-                          .queries = job.queries + at,
-                          .out = job.out + at,
-                          .token_stride = shape.query_heads * shape.width,
-                          .tokens = tile.rows.rows,
-                          .heads = shape.group(),
-                          .position = tile.rows.position,
-                          .window = job.window,
-                          .scale = job.scale,
-                          .scratch = scratch + worker * shape.tile_floats()});
+    work.kernels->attend(tile_of(tile, head, worker));
   });
 }
 #endif

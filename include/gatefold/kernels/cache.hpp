@@ -26,16 +26,21 @@ struct CacheShape {
   Format format;
 
   [[nodiscard]] std::size_t element_bytes() const {
+    if (format == Format::q8) return 1;
     if (format != Format::f32 && format != Format::f16) {
-      fail<UnsupportedError>("a KV cache is stored as f32 or f16, not as ", name_of(format));
+      fail<UnsupportedError>("a KV cache is stored as f32, f16 or q8, not as ", name_of(format));
     }
     return format == Format::f32 ? sizeof(float) : sizeof(F16);
   }
 
-  [[nodiscard]] std::size_t key_bytes() const { return cache_block * width * element_bytes(); }
-  [[nodiscard]] std::size_t head_bytes() const {
-    return key_bytes() + cache_block * round_up(width, panel_rows) * element_bytes();
+  /// Of a block's keys or values, if they have so many channels.
+  [[nodiscard]] std::size_t part_bytes(std::size_t channels) const {
+    const std::size_t scales = format == Format::q8 ? divide_up(width, panel_rows) * sizeof(float) : 0;
+    return cache_block * (channels * element_bytes() + scales);
   }
+
+  [[nodiscard]] std::size_t key_bytes() const { return part_bytes(width); }
+  [[nodiscard]] std::size_t head_bytes() const { return key_bytes() + part_bytes(round_up(width, panel_rows)); }
 
   [[nodiscard]] std::size_t blocks() const { return divide_up(positions, cache_block); }
 

@@ -32,7 +32,7 @@ inline constexpr std::size_t hidden_piece = 4 * panel_rows;
 constexpr std::size_t piece_floats(std::size_t tokens) { return std::min(tokens, Strip::max_tokens) * hidden_piece; }
 
 /// Room for one token's hidden values in either form.
-constexpr std::size_t hidden_floats(std::size_t hidden) { return round_up(hidden, q8_block); }
+constexpr std::size_t hidden_floats(std::size_t hidden) { return round_up(hidden, block_columns); }
 
 /// For `tokens` input rows that give `uses` output rows in all.
 inline std::size_t feed_forward_scratch(std::size_t tokens, std::size_t uses, std::size_t jobs, std::size_t width,
@@ -61,9 +61,10 @@ inline void expand(const Kernels& kernels, const Network& network, const Operand
     kernels.activate(network.activation, gated ? gates : nullptr, values, strip.tokens * stride);
     for (std::size_t token = 0; token < strip.tokens; ++token) {
       const std::size_t row = strip.first_token + token;
-      if (network.down.format == Format::q8) {
-        auto* blocks = reinterpret_cast<Q8Inputs*>(hidden) + row * divide_up(size, q8_block);
-        kernels.quantize(values + token * stride, strip.rows, blocks + strip.first_row / q8_block);
+      if (is_quantized(network.down.format)) {
+        auto* blocks = reinterpret_cast<InputBlock*>(hidden) + row * divide_up(size, block_columns);
+        kernels.quantize(values + token * stride, strip.rows, coding_of(network.down.format).rotated,
+                         blocks + strip.first_row / block_columns);
       } else {
         std::copy_n(values + token * stride, strip.rows, hidden + row * size + strip.first_row);
       }
@@ -77,11 +78,11 @@ void feed_forward(Workspace work, const float* in, std::size_t tokens, std::span
   const std::size_t width = jobs.front().network.up.columns;
   const std::size_t size = jobs.front().network.up.rows;
   const std::size_t uses = jobs.back().first + jobs.back().tokens;
-  bool quantize = false;
+  Operand operand{in};
   for (const NetworkJob& job : jobs) {
-    quantize |= job.network.up.format == Format::q8 || job.network.gate.format == Format::q8;
+    operand.prepare(work, tokens, job.network.gate);
+    operand.prepare(work, tokens, job.network.up);
   }
-  const Q8Inputs* quantized = quantize ? quantize_rows(work, in, tokens, width) : nullptr;
   auto* hidden = work.arena.take<float>(uses * hidden_floats(size));
   auto* pieces = work.arena.take<float>(work.workers * 2 * piece_floats(uses));
 
@@ -91,7 +92,9 @@ void feed_forward(Workspace work, const float* in, std::size_t tokens, std::span
       [&](const Strip& strip, std::size_t worker) {
         const NetworkJob& job = jobs[strip.product];
         float* piece = pieces + worker * 2 * piece_floats(uses);
-        expand(*work.kernels, job.network, {in, quantized, job.picks}, strip, piece, piece + piece_floats(uses),
+        Operand own = operand;
+        own.picks = job.picks;
+        expand(*work.kernels, job.network, own, strip, piece, piece + piece_floats(uses),
                hidden + job.first * hidden_floats(size));
       });
   for_strips(
@@ -100,7 +103,8 @@ void feed_forward(Workspace work, const float* in, std::size_t tokens, std::span
       [&](const Strip& strip, std::size_t) {
         const NetworkJob& job = jobs[strip.product];
         const float* rows = hidden + job.first * hidden_floats(size);
-        multiply_strip(*work.kernels, job.network.down, {rows, reinterpret_cast<const Q8Inputs*>(rows)}, strip,
+        const auto* blocks = reinterpret_cast<const InputBlock*>(rows);
+        multiply_strip(*work.kernels, job.network.down, {rows, {blocks, blocks}}, strip,
                        out + (job.first + strip.first_token) * width + strip.first_row, width);
       });
 }

@@ -15,32 +15,35 @@ namespace gatefold::detail {
 /// Rows that matrices are applied to, in the forms that their formats need.
 struct Operand {
   const float* floats;
-  const Q8Inputs* quantized;
+  const InputBlock* quantized[2] = {};   ///< plain and rotated
   const std::uint32_t* picks = nullptr;  ///< which row each token is; null for one after the other
+
+  /// Adds the form for a matrix, unless it is there.
+  void prepare(Workspace& work, std::size_t tokens, const PackedMatrix& matrix) {
+    if (!is_quantized(matrix.format)) return;
+    const bool rotated = coding_of(matrix.format).rotated;
+    if (quantized[rotated ? 1 : 0] != nullptr) return;
+    const std::size_t blocks = divide_up(matrix.columns, block_columns);
+    auto* out = work.arena.take<InputBlock>(tokens * blocks);
+    work.for_rows(tokens, matrix.columns, [&](std::size_t row) {
+      work.kernels->quantize(floats + row * matrix.columns, matrix.columns, rotated, out + row * blocks);
+    });
+    quantized[rotated ? 1 : 0] = out;
+  }
 };
-
-inline std::size_t quantized_bytes(std::size_t tokens, std::size_t columns) {
-  return arena_bytes<Q8Inputs>(tokens * divide_up(columns, q8_block));
-}
-
-inline const Q8Inputs* quantize_rows(Workspace& work, const float* rows, std::size_t tokens, std::size_t columns) {
-  const std::size_t blocks = divide_up(columns, q8_block);
-  auto* out = work.arena.take<Q8Inputs>(tokens * blocks);
-  work.for_rows(tokens, columns,
-                [&](std::size_t row) { work.kernels->quantize(rows + row * columns, columns, out + row * blocks); });
-  return out;
-}
 
 /// One strip of `matrix · operand + bias`. `out` is the place of the strip's first result.
 inline void multiply_strip(const Kernels& kernels, const PackedMatrix& matrix, const Operand& operand,
                            const Strip& strip, float* out, std::size_t out_stride, const std::byte* next = nullptr) {
   const std::size_t stride = input_bytes(matrix.format, matrix.columns);
-  const auto* inputs = matrix.format == Format::q8 ? reinterpret_cast<const std::byte*>(operand.quantized)
-                                                   : reinterpret_cast<const std::byte*>(operand.floats);
+  const Coding* coding = is_quantized(matrix.format) ? &coding_of(matrix.format) : nullptr;
+  const auto* inputs = reinterpret_cast<const std::byte*>(operand.floats);
+  if (coding != nullptr) inputs = reinterpret_cast<const std::byte*>(operand.quantized[coding->rotated ? 1 : 0]);
   const bool picked = operand.picks != nullptr;
-  kernels.product[static_cast<std::size_t>(matrix.format)]({
+  kernels.product[static_cast<std::size_t>(std::min(matrix.format, Format::q8))]({
       .panels = matrix.panel_of(strip.first_row),
       .panel_stride = panel_bytes(matrix.format, matrix.columns),
+      .coding = coding,
       .rows = strip.rows,
       .columns = matrix.columns,
       .inputs = picked ? inputs : inputs + strip.first_token * stride,
@@ -50,6 +53,7 @@ inline void multiply_strip(const Kernels& kernels, const PackedMatrix& matrix, c
       .out = out,
       .out_stride = out_stride,
       .next = next,
+      .lead = 0,
       .accumulate = false,
   });
   for (std::size_t token = 0; matrix.bias != nullptr && token < strip.tokens; ++token, out += out_stride) {
@@ -64,7 +68,7 @@ struct Projection {
 };
 
 inline std::size_t multiply_scratch(std::size_t tokens, std::size_t columns, std::size_t projections = 1) {
-  return quantized_bytes(tokens, columns) + arena_bytes<Cut>(projections);
+  return 2 * arena_bytes<InputBlock>(tokens * divide_up(columns, block_columns)) + arena_bytes<Cut>(projections);
 }
 
 /// Applies matrices to the same rows, in one step.
@@ -75,9 +79,8 @@ void multiply_all(Workspace work, const float* in, std::size_t tokens, std::span
 template <class>
 void multiply_all(Workspace work, const float* in, std::size_t tokens, std::span<const Projection> projections) {
   const std::size_t columns = projections.front().matrix.columns;
-  bool quantize = false;
-  for (const Projection& projection : projections) quantize |= projection.matrix.format == Format::q8;
-  const Operand operand{in, quantize ? quantize_rows(work, in, tokens, columns) : nullptr};
+  Operand operand{in};
+  for (const Projection& projection : projections) operand.prepare(work, tokens, projection.matrix);
   for_strips(
       work, projections.size(),
       [&](std::size_t product) {

@@ -9,6 +9,7 @@
 #include "../core/format.hpp"
 #include "../core/half.hpp"
 #include "layout.hpp"
+#include "row_block.hpp"
 #include "table.hpp"
 
 namespace gatefold::detail {
@@ -54,10 +55,11 @@ bool pack_floats(const float* rows, std::size_t count, std::size_t columns, std:
   return fits;
 }
 
-/// Writes up to `panel_rows` rows into a zeroed panel. False if the format cannot hold one of the values.
+/// Writes up to `panel_rows` rows into a zeroed panel, in a format of ours. False if the format cannot hold one of the
+/// values.
 inline bool pack_panel(const Kernels& kernels, Format format, const float* rows, std::size_t count, std::size_t columns,
                        std::byte* panel) {
-  if (format == Format::q8) return kernels.pack_q8(rows, count, columns, reinterpret_cast<Q8Weights*>(panel));
+  if (is_quantized(format)) return kernels.pack(coding_of(format), rows, count, columns, panel);
   if (format == Format::bf16) return pack_floats<Bf16>(rows, count, columns, panel);
   if (format == Format::f16) return pack_floats<F16>(rows, count, columns, panel);
   return pack_floats<float>(rows, count, columns, panel);
@@ -81,18 +83,11 @@ void unpack_row(const PackedMatrix& matrix, std::size_t row, float* out) {
   if (matrix.format == Format::bf16) return unpack_floats<Bf16>(panel, row, matrix.columns, out);
   if (matrix.format == Format::f16) return unpack_floats<F16>(panel, row, matrix.columns, out);
   if (matrix.format == Format::f32) return unpack_floats<float>(panel, row, matrix.columns, out);
-  const auto* block = reinterpret_cast<const Q8Weights*>(panel);
-  for (std::size_t start = 0; start < matrix.columns; start += q8_block, ++block) {
-    const auto scale = static_cast<float>(block->scales[row]);
-    float mixed[q8_block];
-    for (std::size_t c = 0; c < q8_block; ++c) {
-      const int level = block->values[c / 4][row][c % 4] - 128;
-      mixed[c] = static_cast<float>(level);
-    }
-    hadamard(mixed);
-    for (std::size_t c = 0; c < std::min(q8_block, matrix.columns - start); ++c) {
-      out[start + c] = mixed[c] * q8_signs[c] * scale / 32;
-    }
+  const Coding& coding = coding_of(matrix.format);
+  for (std::size_t start = 0; start < matrix.columns; start += block_columns) {
+    float values[block_columns];
+    block_values(coding, get_block(coding, panel, row, start / block_columns), values);
+    std::copy_n(values, std::min(block_columns, matrix.columns - start), out + start);
   }
 }
 #endif

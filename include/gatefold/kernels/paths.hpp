@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "../core/error.hpp"
+#include "../core/system.hpp"
 #include "table.hpp"
 
 #ifndef GATEFOLD_COMPILED_KERNELS
@@ -21,12 +22,18 @@ std::span<const Kernels* const> compiled_kernels();
 
 inline std::span<const Kernels* const> usable_kernels() {
 #ifdef GATEFOLD_COMPILED_KERNELS
-  return compiled_kernels();
+  const std::span<const Kernels* const> plain = compiled_kernels();
 #else
   static constexpr Kernels native = simd::kernels_for<simd::Native>(simd::native_name);
-  static constexpr const Kernels* tables[] = {&native};
-  return tables;
+  static constexpr const Kernels* plain[] = {&native};
 #endif
+  static const std::vector<const Kernels*> tables = [&] {
+    std::vector<const Kernels*> all;
+    if (plain[0]->with_amx != nullptr && request_amx()) all.push_back(plain[0]->with_amx);
+    for (const Kernels* table : plain) all.push_back(table);
+    return all;
+  }();
+  return tables;
 }
 
 /// The table of that name, or the fastest for an empty one.
@@ -41,8 +48,8 @@ inline const Kernels& find_kernels(std::string_view name = {}) {
 
 }  // namespace detail
 
-/// The names of the paths that a session can take, fastest first: some of "avx512-vnni", "avx512", "avx-vnni", "avx2",
-/// "sse2", "neon-dot", "neon" and "generic". The first is the default.
+/// The names of the paths that a session can take, fastest first: some of "amx", "avx512-vnni", "avx512", "avx-vnni",
+/// "avx2", "sse2", "neon-dot", "neon" and "generic". The first is the default.
 inline std::vector<std::string_view> simd_paths() {
   std::vector<std::string_view> names;
   for (const detail::Kernels* table : detail::usable_kernels()) names.emplace_back(table->name);

@@ -22,22 +22,34 @@ namespace detail {
 struct Product {
   const std::byte* panels;
   std::size_t panel_stride;
+  const Coding* coding;  ///< null unless it is quantised
   std::size_t rows;
   std::size_t columns;
-  const std::byte* inputs;  ///< Q8Inputs for a q8 matrix, floats for the others
+  const std::byte* inputs;  ///< InputBlock for a quantised matrix, floats for the others
   std::size_t input_stride;
   const std::uint32_t* picks;  ///< which input each token is; null for one after the other
   std::size_t tokens;
   float* out;
   std::size_t out_stride;
   const std::byte* next;  ///< what the caller reads afterwards, to be prefetched; null for the bytes that follow
-  bool accumulate;        ///< continue the sums that `out` holds; needs whole panels
+  std::ptrdiff_t lead;    ///< unless 0, each byte that is read has the one so far on prefetched instead
+  bool accumulate;        ///< continue the sums that `out` holds; not for quantised matrices
 };
 
 /// Causal attention of the query heads that share one key head, for consecutive tokens.
 struct AttentionTile {
   /// Rows in a tile, as tokens times heads. Enough to reuse each block, few enough for L1 at a head width of 64.
   static constexpr std::size_t target_rows = 32;
+
+  /// Positions are summed in segments of this many, which begin at its multiples, and the segments' states are then
+  /// merged in order. So threads can share a head without changing its result.
+  static constexpr std::size_t segment_positions = 8 * cache_block;
+
+  enum class Work : std::uint8_t {
+    all,
+    one_segment,  ///< only write the state of segment `segment`, counted from the first that the tile sees
+    merge,        ///< only merge `states`
+  };
 
   HeadCache cache;
   const float* queries;  ///< [token][head][width]
@@ -49,11 +61,18 @@ struct AttentionTile {
   std::size_t window;      ///< the positions that a token sees, its own included; 0 for all
   float scale;
   float* scratch;
+  Work work = Work::all;
+  float* states = nullptr;  ///< of each segment, unless the work is `all`
+  std::size_t segment = 0;
 
   static constexpr std::size_t max_lanes = 16;
 
+  static constexpr std::size_t state_floats(std::size_t rows, std::size_t width) {
+    return rows * (round_up(width, panel_rows) + 2 * max_lanes);
+  }
+
   static constexpr std::size_t scratch_floats(std::size_t rows, std::size_t width) {
-    return round_up(rows * (2 * round_up(width, panel_rows) + cache_block + max_lanes + 1), max_lanes);
+    return (rows + cache_block) * round_up(width, panel_rows) + rows * cache_block + 2 * state_floats(rows, width);
   }
 };
 
@@ -61,13 +80,17 @@ struct Kernels {
   /// The name of the SIMD path.
   const char* name;
 
-  /// By `Format`.
-  void (*product[format_names.size()])(const Product&);
+  /// The same path with AMX, or null. It needs the CPU's and the system's consent.
+  const Kernels* with_amx;
 
-  /// Turns up to 32 rows into a q8 panel. False if a weight is too large for its scale, or not a number.
-  bool (*pack_q8)(const float* rows, std::size_t count, std::size_t columns, Q8Weights* panel);
+  /// For f32, f16, bf16, and all the quantised formats.
+  void (*product[4])(const Product&);
 
-  void (*quantize)(const float* row, std::size_t size, Q8Inputs* out);
+  /// Rounds up to 32 rows to a panel in a format of ours. False if a weight is too large for its scale, or not a
+  /// number.
+  bool (*pack)(const Coding& coding, const float* rows, std::size_t count, std::size_t columns, std::byte* panel);
+
+  void (*quantize)(const float* row, std::size_t size, bool rotated, InputBlock* out);
 
   /// values = f(values), or f(gate) · values if there is a gate. `size` is a multiple of `panel_rows`.
   void (*activate)(Activation f, const float* gate, float* values, std::size_t size);

@@ -135,6 +135,7 @@ class Attention : public Counted<Attention<Width, H, M, P>> {
     float* k = pass.take<float>(rows * kv_width).data();
     float* v = pass.take<float>(rows * kv_width).data();
     Output<query_width> mixed = pass.take_rows<query_width>(rows);
+    pass.begin("query, key, value");
     const auto sequences = detail::cached_rows(pass, this, mask.window, rows);
 
     std::array<double, H.width / 2> frequencies{};
@@ -146,6 +147,7 @@ class Attention : public Counted<Attention<Width, H, M, P>> {
 
     const std::array<detail::Projection, 3> projections{{{query.packed(), q}, {key.packed(), k}, {value.packed(), v}}};
     detail::multiply_all(pass.state().work, in.data(), rows, projections);
+    pass.begin("attention");
     detail::attend(pass.state().work, {.shape = shape,
                                        .queries = q,
                                        .keys = k,
@@ -155,6 +157,7 @@ class Attention : public Counted<Attention<Width, H, M, P>> {
                                        .rotation = rotation,
                                        .window = mask.window,
                                        .scale = static_cast<float>(scale)});
+    pass.begin("attention output");
     output.forward(mixed, out, pass);
   }
 };

@@ -58,8 +58,10 @@ class PreNormBlock : public Counted<PreNormBlock<Norm, Attn, Ffn>> {
     const std::size_t rows = detail::row_count(in, out);
     Output<width> normed = pass.take_rows<width>(rows);
     Output<width> change = pass.take_rows<width>(rows);
+    pass.begin("norm");
     norm.forward(in, normed, pass);
     branch.forward(normed, change, pass);
+    pass.begin("residual");
     const detail::Workspace& work = pass.state().work;
     work.for_rows(rows, width, [&](std::size_t row) {
       work.kernels->add_scaled(in.data() + row * width, change.data() + row * width, static_cast<float>(residual_scale),

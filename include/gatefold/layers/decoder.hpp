@@ -79,12 +79,14 @@ class Decoder : public Counted<Decoder<Embed, Layers, Norm, Head>> {
     const std::size_t wanted = logits.shape()[0];
     auto embedded = pass.take_rows<Embed::output_width>(tokens.size());
     auto hidden = pass.take_rows<Layers::output_width>(tokens.size());
+    pass.begin("embedding");
     embedding.forward(tokens, embedded, pass);
     layers.forward(embedded, hidden, pass);
     if (wanted == 0) return;
 
     const auto last = hidden.slice(tokens.size() - wanted, wanted);
     auto normed = pass.take_rows<Norm::output_width>(wanted);
+    pass.begin("head");
     norm.forward(last, normed, pass);
     const detail::Workspace& work = pass.state().work;
     if constexpr (tied) {

@@ -25,6 +25,9 @@ struct Fill {
   /// Writes `count` rows from `first` on. Several threads call it at once.
   std::function<void(std::size_t first, std::size_t count, float* out)> source;
 
+  /// If set, it writes those rows of a matrix straight into their zeroed panel.
+  std::function<void(std::size_t first, std::size_t count, std::byte* panel)> panel_source{};
+
   [[nodiscard]] std::size_t bytes() const { return target->bytes(format); }
 };
 
@@ -44,6 +47,7 @@ struct PanelFill {
   [[nodiscard]] std::size_t size() const { return rows() * fill->target->columns(); }
 
   void run(std::vector<float>& floats) const {
+    if (fill->panel_source) return fill->panel_source(first_row, rows(), place);
     floats.resize(std::max(floats.size(), size()));
     fill->source(first_row, rows(), floats.data());
     if (!pack_panel(find_kernels(), fill->format, floats.data(), rows(), fill->target->columns(), place)) {
@@ -59,6 +63,10 @@ template <class>
   std::size_t bytes = 0;
   std::size_t total = 0;
   for (const Fill& fill : fills) {
+    if (fill.target->matrix != nullptr && !is_ours(fill.format) && !fill.panel_source) {
+      fail<UnsupportedError>("the parameter ", fill.target->name, " cannot be converted to ", name_of(fill.format),
+                             ", which only GGUF files bring; it can be to ", our_formats);
+    }
     bytes += fill.target->matrix != nullptr ? fill.bytes() : 0;
     total += fill.target->size();
   }

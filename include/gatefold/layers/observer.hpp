@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <string_view>
 
 #include "../core/tensor.hpp"
 
@@ -25,6 +26,10 @@ class Observer {
 
   /// The rows that are about to enter a layer of a stack. The layer sees what is written here.
   virtual void on_input(std::size_t /*layer*/, View<float, dynamic, dynamic> /*rows*/) {}
+
+  /// A kind of work begins, and the one before has ended: "embedding", "norm", "query, key, value", "attention",
+  /// "attention output", "router", "experts", "feed-forward", "residual" or "head". More may come.
+  virtual void on_work(std::size_t /*layer*/, std::string_view /*kind*/) {}
 
   /// What a router has decided. The experts run as it is left.
   virtual void on_routes(std::size_t /*layer*/, Routes /*routes*/) {}

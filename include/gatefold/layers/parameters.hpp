@@ -87,7 +87,7 @@ template <class>
         *out++ = middle + static_cast<float>(whole) * 0x1p-23F * range;
       }
     };
-    fills.push_back({&target, target.keeps_format() ? Format::f32 : format, draw});
+    fills.push_back({&target, inventory.format_for(target, format, Format::f32), draw});
   }
   fill_now(fills);
 }
@@ -96,8 +96,9 @@ template <class>
 [[gnu::cold]] void convert_all(const Inventory& inventory, Format format) {
   std::vector<Fill> fills;
   for (const Parameter& target : inventory.parameters) {
-    if (target.keeps_format() || (target.present() && target.format() == format)) continue;
-    fills.push_back({&target, format,
+    const Format own = inventory.format_for(target, format, target.format());
+    if (target.keeps_format() || (target.present() && target.format() == own)) continue;
+    fills.push_back({&target, own,
                      [&target](std::size_t first, std::size_t count, float* out) { target.read(first, count, out); }});
   }
   fill_now(fills);

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "../core/memory.hpp"
@@ -135,6 +136,11 @@ class Pass {
 
   /// The index of the running layer in its stack.
   [[nodiscard]] std::size_t layer() const { return state_.layer; }
+
+  /// Tells the observer which kind of work begins.
+  void begin(std::string_view kind) const {
+    if (state_.observer != nullptr) state_.observer->on_work(state_.layer, kind);
+  }
 
   /// @private
   [[nodiscard]] detail::PassState& state() { return state_; }

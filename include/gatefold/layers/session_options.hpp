@@ -32,7 +32,7 @@ struct SessionOptions {
   /// Runs the work in place of such a pool. It must outlive the session.
   Executor* executor = nullptr;
 
-  /// How keys and values are stored: f32 or f16.
+  /// How keys and values are stored: f32, f16, or q8, which is int8 with a scale for each 32 channels.
   Format cache = Format::f32;
 
   /// Experts for each token, in place of the routers' own number.

@@ -51,11 +51,11 @@ class AnyModel {
 /// Loads a checkpoint into the first of `Models` that fits it. Throws as `load` does.
 template <class... Models>
   requires(sizeof...(Models) > 0)
-AnyModel load_any(const std::filesystem::path& folder, const LoadOptions& options = {}) {
+AnyModel load_any(const std::filesystem::path& path, const LoadOptions& options = {}) {
   std::optional<AnyModel> loaded;
   [&](Models... models) {
     const detail::Candidate candidates[] = {detail::candidate(models)...};
-    std::size_t left = detail::load_checkpoint(folder, candidates, options);
+    std::size_t left = detail::load_checkpoint(path, candidates, options).index;
     ((left-- == 0 ? static_cast<void>(loaded.emplace(std::move(models))) : void()), ...);
   }(Models()...);
   return std::move(loaded).value();  // NOLINT(bugprone-unchecked-optional-access): one of them was loaded

@@ -44,7 +44,7 @@ struct Blueprint {
         {"logit_divisor", 1},
     };
     read_rope(config);
-    for (const auto& [key, setting, fallback] : family.settings)
+    for (const auto& [key, gguf_key, setting, fallback] : family.settings)
       settings.emplace_back(setting, config.positive(key, fallback));
     for (const auto& [key, part] : family.biases) {
       if (config.flag(key)) biased_parts.push_back(part);

@@ -1,15 +1,17 @@
-// An open Hugging Face folder, and the loading of a model from it, written once for all types.
+// An open Hugging Face folder or GGUF file, and the loading of a model from it, written once for all types.
 #pragma once
 
 #include <algorithm>
 #include <cstddef>
-#include <cstring>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "../io/file_kind.hpp"
 #include "../io/tensor_files.hpp"
 #include "blueprint.hpp"
+#include "gguf_config.hpp"
 #include "weight_plan.hpp"
 
 namespace gatefold::detail {
@@ -30,87 +32,121 @@ inline bool same_values(const TensorFiles& files, const StoredTensor& a, const S
   return from_a == from_b;
 }
 
-class Checkpoint {
+/// What a checkpoint holds, in transformers' terms.
+struct CheckpointParts {
+  Config config;
+  std::optional<Config> generation;
+  TensorFiles files;
+  bool gguf = false;
+};
+
+inline CheckpointParts open_folder(const std::filesystem::path& folder) {
+  Config config = read_config(folder / "config.json");
+  static_cast<void>(Blueprint(config));  // a family that we lack is the cause to name, not its files
+  const auto file = folder / "generation_config.json";
+  return {std::move(config), is_present(file) ? std::optional(read_config(file)) : std::nullopt, TensorFiles(folder)};
+}
+
+[[gnu::cold]] inline CheckpointParts open_gguf(const std::filesystem::path& path) {
+  Gguf gguf = read_gguf(path);
+  GgufConfig said(std::move(gguf.metadata), gguf.tensors, shown(path));
+  const Heads heads = Blueprint({said.config, shown(path)}).shape.heads;
+  // llama.cpp's converter reorders queries and keys so that RoPE's pairs are neighbours.
+  for (auto& [name, tensor] : gguf.tensors) {
+    if (match_start("blk.*.attn_q", name) || match_start("blk.*.attn_k", name)) tensor.interleaved_rows = heads.width;
+  }
+  TensorFiles files(std::move(gguf.tensors));
+  if (const StoredTensor* tensor = files.find(gguf_rope_divisors)) {
+    if (tensor->shape != std::vector{heads.width / 2})
+      tensor->refuse("does not have a value for each pair of channels");
+    std::vector<float> divisors(tensor->elements);
+    files.read(*tensor, 0, divisors);
+    if (divisors != std::vector<float>(divisors.size(), 1)) {
+      const Json scaling = llama3_scaling(divisors, said.config["rope_theta"].get<double>());
+      if (scaling.is_null() || said.config.contains("rope_scaling")) {
+        fail<UnsupportedError>(shown(path), ": its ", gguf_rope_divisors, " scales RoPE otherwise than Llama 3 does");
+      }
+      said.config["rope_scaling"] = scaling;
+    }
+  }
+  return {
+      {std::move(said.config), shown(path)}, Config(std::move(said.generation), shown(path)), std::move(files), true};
+}
+
+class Checkpoint : CheckpointParts {
  public:
-  explicit Checkpoint(const std::filesystem::path& folder)
-      : folder_(checked(folder)), config_(read_config(folder / "config.json")), blueprint_(config_), files_(folder) {
-    const StoredTensor* embedding = files_.find("model.embed_tokens.weight");
-    const StoredTensor* head = files_.find(head_name);
+  explicit Checkpoint(const std::filesystem::path& path)
+      : CheckpointParts(open(path)), path_(path), blueprint_(config) {
+    const StoredTensor* embedding = files.find("model.embed_tokens.weight");
+    const StoredTensor* head = files.find(head_name);
     if (blueprint_.shape.tied && embedding != nullptr && head != nullptr) {
-      blueprint_.shape.tied = same_values(files_, *embedding, *head);
+      blueprint_.shape.tied = same_values(files, *embedding, *head);
     }
   }
 
-  [[nodiscard]] const Blueprint& blueprint() const { return blueprint_; }
+  [[nodiscard]] std::string type() const { return blueprint_.type(); }
+  [[nodiscard]] std::optional<std::string> difference(const Inventory& inventory) const {
+    return blueprint_.difference(inventory);
+  }
 
   [[noreturn]] void refuse_type(std::string_view difference) const {
-    fail<MismatchError>(shown(folder_), ": ", difference, "; its type is: using Model = ", blueprint_.type(), ";");
+    fail<MismatchError>(shown(path_), ": ", difference, "; its type is: using Model = ", blueprint_.type(), ";");
   }
 
   [[nodiscard]] ModelInfo info() const {
     constexpr std::string_view key = "eos_token_id";
     ModelInfo info;
     info.family = blueprint_.family.name;
-    info.config = config_.json().dump();
-    info.end_tokens = config_.json().contains(key) ? config_.tokens(key) : std::vector<Token>{2};
-    if (const auto file = folder_ / "generation_config.json"; is_present(file)) {
-      const Config generation = read_config(file);
-      info.generation_config = generation.json().dump();
-      if (generation.find(key) != nullptr) info.end_tokens = generation.tokens(key);
+    info.config = config.json().dump();
+    info.end_tokens = config.json().contains(key) ? config.tokens(key) : std::vector<Token>{2};
+    if (generation) {
+      info.generation_config = generation->json().dump();
+      if (generation->find(key) != nullptr) info.end_tokens = generation->tokens(key);
     }
     return info;
   }
 
-  /// Gives a type that fits the checkpoint's settings, and pairs its parameters with the tensors.
-  [[nodiscard]] WeightPlan prepare(const Inventory& inventory, LoadOptions options) const {
+  /// Gives a type that fits the settings, and returns the bytes of the weights. Unless `measure`, it also loads them.
+  std::size_t load(const Inventory& inventory, LoadOptions options, bool measure) const {
     check_names(inventory, options.names);
     for (const Setting& setting : inventory.settings) {
       if (const auto value = blueprint_.value_of(setting)) setting.set(*value);
     }
-    for (TensorName& name : tensor_names(blueprint_.family, blueprint_.shape)) options.names.push_back(std::move(name));
+    for (TensorName& name : gguf ? gguf_names(blueprint_.shape) : tensor_names(blueprint_.family, blueprint_.shape))
+      options.names.push_back(std::move(name));
 
     const auto need_of = [&](const Parameter& optional) {
-      if (is_users(inventory, optional.name)) return Need::if_stored;
+      if (inventory.is_users(optional.name)) return Need::if_stored;
       return blueprint_.has_bias(optional) ? Need::required : Need::absent;
     };
     const auto may_remain = [&](const std::string& tensor) {
+      if (gguf && tensor == gguf_rope_divisors) return true;
       if (tensor.ends_with(".rotary_emb.inv_freq") || (tensor == head_name && blueprint_.shape.tied)) return true;
       return std::ranges::any_of(options.names, [&](const TensorName& name) {
         auto match = match_start(name.tensor, tensor);
         if (match) match->numbers.push_back(0);  // experts that share a tensor all have the type of the first
-        return match && is_users(inventory, fill_in(name.parameter, *match));
+        return match && inventory.is_users(fill_in(name.parameter, *match));
       });
     };
-    return {inventory, files_, folder_, options, need_of, may_remain};
+    const WeightPlan plan(inventory, files, path_, options, need_of, may_remain);
+    if (!measure) plan.run(options);
+    return plan.bytes();
   }
 
  private:
   static constexpr std::string_view head_name = "lm_head.weight";
 
-  static std::filesystem::path checked(const std::filesystem::path& folder) {
-    std::error_code error;
-    const auto status = std::filesystem::status(folder, error);
-    if (error) fail<FileError>(shown(folder), ": ", error.message());
-    if (!is_directory(status)) {
-      fail<FileError>(shown(folder), ": is a file; name the folder that holds config.json and the safetensors files");
-    }
-    return folder;
+  static CheckpointParts open(const std::filesystem::path& path) {
+    const FileKind kind = kind_of(path);
+    if (kind == FileKind::gguf) return open_gguf(path);
+    if (kind == FileKind::folder) return open_folder(path);
+    fail<FileError>(
+        shown(path),
+        ": is a file, but neither GGUF nor packed; name the folder that holds config.json and the safetensors files");
   }
 
-  /// Whether the name lies within a part of the user's own, which is free to do without the checkpoint's tensors.
-  static bool is_users(const Inventory& inventory, std::string_view name) {
-    for (std::string path; !name.empty();) {
-      path = joined(path, next_word(name));
-      const auto part = inventory.structure.find(path);
-      if (part != inventory.structure.end() && part->second.empty()) return true;
-    }
-    return false;
-  }
-
-  std::filesystem::path folder_;
-  Config config_;
+  std::filesystem::path path_;
   Blueprint blueprint_;
-  TensorFiles files_;
 };
 
 }  // namespace gatefold::detail

@@ -39,6 +39,7 @@ class Config {
 
   [[nodiscard]] double number(std::string_view key, double fallback) const {
     const Json* value = typed(key, &Json::is_number, "a number");
+    if (value != nullptr && !std::isfinite(value->get<double>())) refuse(key, "a finite number");
     return value == nullptr ? fallback : value->get<double>();
   }
 
@@ -87,7 +88,7 @@ class Config {
 
  private:
   [[nodiscard]] std::string shown_value(std::string_view key) const {
-    return find(key) == nullptr ? "missing" : excerpt(find(key)->dump());
+    return find(key) == nullptr ? "missing" : excerpt(find(key)->dump(-1, ' ', false, Json::error_handler_t::replace));
   }
 
   [[nodiscard]] const Json* typed(std::string_view key, bool (Json::*is_right)() const noexcept,

@@ -44,6 +44,7 @@ using SparseFfn = MoE<TopKRouter<S.width, S.experts, S.top_k>, SwiGLU<S.width, S
 /// A key of config.json that holds a setting.
 struct SettingKey {
   std::string_view key;
+  std::string_view gguf_key;
   std::string_view setting;
   double fallback;
 };
@@ -58,6 +59,7 @@ struct Family {
   std::string_view name;          ///< `model_type`
   std::string_view alias;         ///< our template
   std::string_view architecture;  ///< transformers' class
+  std::string_view gguf_architecture;
 
   // What transformers assumes for a missing key.
   std::size_t hidden = 11008;

@@ -1,4 +1,4 @@
-// Loads a Hugging Face checkpoint into a type, and says which type and how much memory that takes.
+// Loads a checkpoint into a type, and says which type and how much memory that takes.
 #pragma once
 
 #include <cstddef>
@@ -12,6 +12,7 @@
 
 #ifndef GATEFOLD_COMPILED_IO
 #include "checkpoint.hpp"
+#include "packed_model.hpp"
 #endif
 
 namespace gatefold {
@@ -20,95 +21,120 @@ namespace detail {
 /// An empty model that a checkpoint may fit.
 struct Candidate {
   Inventory inventory;
-  ModelInfo* info;
+  ModelInfo* info;  ///< null unless it is a decoder
 };
 
 template <class Model>
 Candidate candidate(Model& model) {
-  static_assert(requires { model.info = ModelInfo(); }, "gatefold: load takes a Decoder; load_weights takes any layer");
-  return {inventory_of(model), &model.info};
+  if constexpr (requires { model.info = ModelInfo(); })
+    return {inventory_of(model), &model.info};
+  else
+    return {inventory_of(model), nullptr};
 }
 
-/// Loads the first candidate that fits, and returns its index.
-template <class = void>
-std::size_t load_checkpoint(const std::filesystem::path& path, std::span<const Candidate> candidates,
-                            const LoadOptions& options);
+struct Loaded {
+  std::size_t index;  ///< of the candidate
+  std::size_t bytes;  ///< of its weights
+};
 
-/// Gives the model the checkpoint's settings, and returns the bytes that its weights would take.
+/// Loads the first candidate that fits. With `measure` it gets the settings alone.
 template <class = void>
-std::size_t measure_checkpoint(const std::filesystem::path& path, const Inventory& inventory,
-                               const LoadOptions& options);
+Loaded load_checkpoint(const std::filesystem::path& path, std::span<const Candidate> candidates,
+                       const LoadOptions& options, bool measure = false);
+
+template <class = void>
+void load_bytes(std::span<const std::byte> bytes, const Candidate& candidate, const LoadOptions& options);
 
 template <class = void>
 std::string checkpoint_type(const std::filesystem::path& path);
 
 #ifndef GATEFOLD_COMPILED_IO
-template <class>
-std::size_t load_checkpoint(const std::filesystem::path& path, std::span<const Candidate> candidates,
-                            const LoadOptions& options) {
-  const Checkpoint checkpoint(path);
+template <class Source>
+[[gnu::cold]] Loaded load_first(const Source& source, std::span<const Candidate> candidates, const LoadOptions& options,
+                                bool measure) {
   std::string differences;
   for (std::size_t index = 0; index < candidates.size(); ++index) {
     const auto& [inventory, info] = candidates[index];
-    if (const auto difference = checkpoint.blueprint().difference(inventory)) {
+    if (const auto difference = source.difference(inventory)) {
       differences += concat(index == 0 ? "" : "; with the next type, ", *difference);
       continue;
     }
-    *info = checkpoint.info();
-    checkpoint.prepare(inventory, options).run(options);
-    return index;
+    if (info != nullptr) *info = source.info();
+    return {index, source.load(inventory, options, measure)};
   }
-  checkpoint.refuse_type(differences);
+  source.refuse_type(differences);
 }
 
 template <class>
-std::size_t measure_checkpoint(const std::filesystem::path& path, const Inventory& inventory,
-                               const LoadOptions& options) {
-  const Checkpoint checkpoint(path);
-  if (const auto difference = checkpoint.blueprint().difference(inventory)) checkpoint.refuse_type(*difference);
-  return checkpoint.prepare(inventory, options).bytes();
+[[gnu::cold]] Loaded load_checkpoint(const std::filesystem::path& path, std::span<const Candidate> candidates,
+                                     const LoadOptions& options, bool measure) {
+  if (kind_of(path) == FileKind::packed) return load_first(PackedModel(PackedFile(path)), candidates, options, measure);
+  if (candidates.front().info == nullptr) {
+    fail<MismatchError>(shown(path),
+                        ": is not a packed file, so load takes only a Decoder; load_weights takes any layer");
+  }
+  return load_first(Checkpoint(path), candidates, options, measure);
+}
+
+template <class>
+void load_bytes(std::span<const std::byte> bytes, const Candidate& candidate, const LoadOptions& options) {
+  load_first(PackedModel(PackedFile(bytes)), {&candidate, 1}, options, false);
 }
 
 template <class>
 std::string checkpoint_type(const std::filesystem::path& path) {
+  const FileKind kind = kind_of(path);
+  if (kind == FileKind::packed) return PackedModel(PackedFile(path)).type();
+  if (kind == FileKind::gguf) return Checkpoint(path).type();
   std::error_code ignored;
-  const bool is_folder = is_directory(path, ignored);
+  const bool is_folder = kind == FileKind::folder;
   const std::filesystem::path folder = is_folder ? path : absolute(path, ignored).parent_path();
   const bool has_weights =
       is_present(folder / "model.safetensors") || is_present(folder / "model.safetensors.index.json");
-  if (has_weights && (is_folder || path.filename() == "config.json")) return Checkpoint(folder).blueprint().type();
+  if (has_weights && (is_folder || path.filename() == "config.json")) return Checkpoint(folder).type();
   return Blueprint(read_config(is_folder ? path / "config.json" : path)).type();
 }
 #endif
 
 }  // namespace detail
 
-/// Loads the folder that holds `config.json` and the safetensors files. A part of the user's own gets the tensors and
-/// settings of ours that it has names for.
+/// Loads a decoder from the folder that holds `config.json` and the safetensors files or from a GGUF file, or any layer
+/// from a file of `save_packed`. That is mapped, and must not be written to while the model lives. A part of the user's
+/// own gets the tensors and settings of ours that it has names for.
 ///
 /// Throws `FileError`; `UnsupportedError` for a family or setting that is not implemented; `MismatchError`, with the
 /// first difference and the right type, if the checkpoint does not fit `Model`; or `Cancelled`.
 template <class Model>
-Model load(const std::filesystem::path& folder, const LoadOptions& options = {}) {
+Model load(const std::filesystem::path& path, const LoadOptions& options = {}) {
   Model model;
   const detail::Candidate only = detail::candidate(model);
-  detail::load_checkpoint(folder, {&only, 1}, options);
+  detail::load_checkpoint(path, {&only, 1}, options);
+  return model;
+}
+
+/// Loads the bytes of a packed file, such as an array in the program. If their address is a multiple of 64 the model
+/// refers to them, and they must outlive it. Otherwise it copies them. Throws as the other `load` does.
+template <class Model>
+Model load(std::span<const std::byte> packed, const LoadOptions& options = {}) {
+  Model model;
+  detail::load_bytes(packed, detail::candidate(model), options);
   return model;
 }
 
 /// What `load` and then a session would take, found without reading the weights. Throws as `load` does.
 template <class Model>
-Memory memory_needed(const std::filesystem::path& folder, const LoadOptions& options = {},
+Memory memory_needed(const std::filesystem::path& path, const LoadOptions& options = {},
                      const SessionOptions& session = {}) {
   Model model;
-  const std::size_t weights = detail::measure_checkpoint(folder, detail::inventory_of(model), options);
+  const detail::Candidate only = detail::candidate(model);
+  const std::size_t weights = detail::load_checkpoint(path, {&only, 1}, options, true).bytes;
   Memory memory = detail::session_memory(detail::program_of(model), session);
   memory.weights = weights;
   return memory;
 }
 
-/// The C++ type of a checkpoint, such as "gatefold::Llama<gatefold::DecoderShape{…}>". `path` is its folder or its
-/// config.json. Where the weights are absent, the config alone says whether the head is tied.
+/// The C++ type of a checkpoint, such as "gatefold::Llama<gatefold::DecoderShape{…}>". `path` is what `load` takes, or
+/// a config.json. Where the weights are absent, the config alone says whether the head is tied.
 inline std::string model_type(const std::filesystem::path& path) { return detail::checkpoint_type(path); }
 
 }  // namespace gatefold

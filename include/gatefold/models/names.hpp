@@ -51,6 +51,11 @@ inline bool matches(std::string_view pattern, std::string_view name) {
   return match && match->rest.empty();
 }
 
+inline bool is_ignored(const LoadOptions& options, std::string_view tensor) {
+  return std::any_of(options.ignore.begin(), options.ignore.end(),
+                     [&](const std::string& pattern) { return match_start(pattern, tensor).has_value(); });
+}
+
 /// `pattern` with its `*`s filled in, and the rest of the name. It takes the numbers that it uses out of `match`.
 inline std::string fill_in(std::string_view pattern, Match& match) {
   std::string name;

@@ -81,8 +81,8 @@ void save_model(const Program& program, const ModelInfo& info, const std::filesy
 }  // namespace detail
 
 /// Writes `config.json`, `generation_config.json` and `model.safetensors` into a folder, which `load` and transformers
-/// open. Values are kept exactly: q8 becomes f32. If the weights cannot be written, the folder's files stay as they
-/// were.
+/// open. Values are kept exactly: a quantised format becomes f32. If the weights cannot be written, the folder's files
+/// stay as they were.
 ///
 /// Throws `UnsupportedError` if no family can express the model's parts or settings, `FileError` or `Cancelled`.
 template <class Model>

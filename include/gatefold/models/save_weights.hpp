@@ -22,12 +22,6 @@ void write_weights(const Inventory& inventory, const std::filesystem::path& path
                    const std::vector<TensorName>& more_names = {});
 
 #ifndef GATEFOLD_COMPILED_IO
-/// q8 goes to f32, which holds its values exactly.
-inline Element element_of(Format format) {
-  if (format == Format::bf16) return Element::bf16;
-  return format == Format::f16 ? Element::f16 : Element::f32;
-}
-
 /// The tensors that the slices make up. It puts the slices into the order in which their values are written.
 template <class = void>
 std::vector<TensorSpec> arrange(std::vector<Slice>& slices) {
@@ -83,7 +77,7 @@ void write_weights(const Inventory& inventory, const std::filesystem::path& path
 }  // namespace detail
 
 /// Writes every parameter that is set to a safetensors file, which `load_weights` and PyTorch read. Values are kept
-/// exactly: q8 becomes f32. Settings are not saved. The file appears whole or not at all.
+/// exactly: a quantised format becomes f32. Settings are not saved. The file appears whole or not at all.
 template <class L>
 void save_weights(const L& layer, const std::filesystem::path& path, const SaveOptions& options = {}) {
   detail::write_weights(detail::inventory_of(layer), path, options);

@@ -17,11 +17,6 @@ namespace gatefold::detail {
 
 enum class Need : std::uint8_t { required, if_stored, absent };
 
-inline Format format_of(Element element) {
-  if (element == Element::bf16) return Format::bf16;
-  return element == Element::f16 ? Format::f16 : Format::f32;
-}
-
 /// Pairs each parameter with its tensor, and checks the pairs, without reading any values.
 class WeightPlan {
  public:
@@ -49,14 +44,13 @@ class WeightPlan {
       check_shape(concat(shown(tensor.file), ": tensor ", name), shape, tensor.shape);
     }
     for (const auto& [name, tensor] : files.tensors()) {
-      const auto ignores = [&own = name](const std::string& pattern) { return match_start(pattern, own).has_value(); };
-      if (!shapes.contains(name) && !may_remain(name) && std::ranges::none_of(options.ignore, ignores)) {
+      if (!shapes.contains(name) && !may_remain(name) && !is_ignored(options, name)) {
         fail<MismatchError>(shown(tensor.file), ": no parameter takes the tensor ", excerpt(name),
                             "; LoadOptions::ignore can pass over it");
       }
     }
 
-    for (const Slice& slice : slices) add_fill(slice, files, options);
+    for (const Slice& slice : slices) add_fill(inventory, slice, files, options);
     check_no_gaps(std::move(slices), files);
   }
 
@@ -86,15 +80,23 @@ class WeightPlan {
     }
   }
 
-  void add_fill(const Slice& slice, const TensorFiles& files, const LoadOptions& options) {
+  void add_fill(const Inventory& inventory, const Slice& slice, const TensorFiles& files, const LoadOptions& options) {
     const StoredTensor& tensor = *files.find(slice.tensor);
-    const Format stored = format_of(tensor.element);
+    TensorFiles::check_type(tensor);
+    const Format stored = tensor.blocks != nullptr ? tensor.blocks->format : format_of(tensor.element);
     const auto read = [&files, &tensor, offset = slice.offset(tensor.shape), columns = slice.parameter->columns()](
                           std::size_t first, std::size_t count, float* out) {
       files.read(tensor, offset + first * columns, {out, count * columns});
     };
-    fills_.push_back(
-        {slice.parameter, slice.parameter->keeps_format() ? stored : options.weights.value_or(stored), read});
+    fills_.push_back({slice.parameter, inventory.format_for(*slice.parameter, options.weights, stored), read});
+    if (tensor.blocks == nullptr || fills_.back().format != stored) return;
+    fills_.back().panel_source = [&files, &tensor, start = slice.offset(tensor.shape) / tensor.shape.back()](
+                                     std::size_t first, std::size_t count, std::byte* panel) {
+      const Coding& coding = coding_of(tensor.blocks->format);
+      files.read_blocks(tensor, start + first, count, [&](std::size_t row, std::size_t index, const RowBlock& block) {
+        put_block(coding, panel, row, index, block);
+      });
+    };
   }
 
   std::vector<Fill> fills_;

@@ -29,7 +29,7 @@ class ConfigWriter {
     json_["rms_norm_eps"] = setting("norm.epsilon", 0);
     const auto window = static_cast<std::size_t>(setting("layers.*.attention.mask.window", 0));
     if (family.has_window) json_["sliding_window"] = window != 0 ? Json(window) : Json();
-    for (const auto& [key, name, fallback] : family.settings) json_[key] = setting(name, fallback);
+    for (const auto& [key, gguf_key, name, fallback] : family.settings) json_[key] = setting(name, fallback);
     for (const BiasKey& bias : family.biases) {
       json_[bias.key] = std::ranges::any_of(inventory.parameters, [&](const Parameter& parameter) {
         return parameter.optional && parameter.present() && match_start(bias.part, parameter.name);

@@ -47,8 +47,10 @@ class MoE : public Counted<MoE<R, Expert>> {
 
   /// Throws `InputError` for a route to an expert that is out of range, masked or chosen twice.
   void forward(Input<input_width> in, Output<output_width> out, Pass pass) const {
+    pass.begin("router");
     Routing routing = detail::blank_routing(pass, detail::row_count(in, out), R::top_k);
     router.route(in, routing, pass);
+    pass.begin("experts");
     const detail::ResidentBank<Expert> own = resident();
     detail::mix_experts(routing, bank ? *bank : own, R::experts, in, out, pass);
   }

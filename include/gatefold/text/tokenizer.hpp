@@ -16,6 +16,7 @@
 #include "tokenizer/codec.hpp"
 
 #ifndef GATEFOLD_COMPILED_TEXT
+#include "../models/tokenizer_source.hpp"
 #include "tokenizer/read_json.hpp"
 #endif
 
@@ -25,12 +26,18 @@ namespace detail {
 template <class = void>
 std::shared_ptr<const TextCodec> read_tokenizer(const std::filesystem::path& path);
 
+template <class = void>
+std::shared_ptr<const TextCodec> unpack_tokenizer(std::span<const std::byte> packed);
+
 #ifndef GATEFOLD_COMPILED_TEXT
 template <class>
 std::shared_ptr<const TextCodec> read_tokenizer(const std::filesystem::path& path) {
-  auto pipeline = std::make_shared<TokenizerPipeline>();
-  read_tokenizer_json(path, *pipeline);
-  return pipeline;
+  return read_tokenizer_json(tokenizer_at(path));
+}
+
+template <class>
+std::shared_ptr<const TextCodec> unpack_tokenizer(std::span<const std::byte> packed) {
+  return read_tokenizer_json(tokenizer_of(PackedFile(packed)));
 }
 #endif
 
@@ -52,9 +59,12 @@ struct DecodeOptions {
 /// A checkpoint's tokenizer. It is immutable: copies share their tables, and threads may share one.
 class Tokenizer {
  public:
-  /// Reads `path`: a checkpoint's folder, or its tokenizer.json. Throws `FileError` if the file is missing or
-  /// malformed, and `UnsupportedError` if it asks for something that is not implemented.
+  /// Reads `path`: a checkpoint's folder, its tokenizer.json, a GGUF file or a packed model. Throws `FileError` if the
+  /// file is missing or malformed, and `UnsupportedError` if it asks for something that is not implemented.
   explicit Tokenizer(const std::filesystem::path& path) : codec_(detail::read_tokenizer(path)) {}
+
+  /// Reads the tokenizer in the bytes of a packed model.
+  explicit Tokenizer(std::span<const std::byte> packed) : codec_(detail::unpack_tokenizer(packed)) {}
 
   /// The ids that `tokenizers` gives for `text`, without padding or truncation. Throws `InputError`, with the byte
   /// offset, if `text` is not UTF-8.

@@ -1,48 +1,16 @@
-// Writing to the KV cache, and attention over it block by block with an online softmax.
+// Attention over the KV cache, block by block with an online softmax.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
-#include <type_traits>
 
 #include "../table.hpp"
 #include "product.hpp"
+#include "remember.hpp"
 #include "rows.hpp"
 
 namespace gatefold::detail::simd {
-
-template <class A>
-std::byte* block_at(const HeadCache& cache, std::uint64_t position) {
-  return cache.first_block + static_cast<std::size_t>(position / cache_block % cache.blocks) * cache.block_stride;
-}
-
-template <class A, class Element>
-void remember_as(const HeadCache& cache, std::uint64_t position, const float* key, const float* value) {
-  const auto put = [](Floats<A> x, Element* at) {
-    if constexpr (std::is_same_v<Element, F16>) {
-      Isa<A>::store_f16(x, at);
-    } else {
-      x.store_unaligned(at);
-    }
-  };
-  std::byte* block = block_at<A>(cache, position);
-  const std::size_t slot = position % cache_block;
-  Element* keys = reinterpret_cast<Element*>(block) + slot / panel_rows * panel_rows * cache.width + slot % panel_rows;
-  Element* values = reinterpret_cast<Element*>(block + cache.values_offset) + slot * panel_rows;
-  for (std::size_t at = 0; at < cache.width; at += lanes<A>) {
-    const std::size_t left = cache.width - at;
-    put(load<A>(value + at, left), values + at / panel_rows * panel_rows * cache_block + at % panel_rows);
-    Element part[lanes<A>];
-    put(load<A>(key + at, left), part);
-    for (std::size_t lane = 0; lane < lanes<A> && lane < left; ++lane) keys[(at + lane) * panel_rows] = part[lane];
-  }
-}
-
-template <class A>
-void remember(const HeadCache& cache, std::uint64_t position, const float* key, const float* value) {
-  (cache.format == Format::f16 ? remember_as<A, F16> : remember_as<A, float>)(cache, position, key, value);
-}
 
 /// The state of one tile. A row is one head of one token, and meets only the keys that it may see, in rising order: so
 /// its result is the same in any tile.
@@ -58,19 +26,57 @@ class OnlineAttention {
         padded_((tile.cache.width + panel_rows - 1) / panel_rows * panel_rows),
         queries_(tile.scratch),
         scores_(queries_ + rows_ * padded_),
-        sums_(scores_ + rows_ * cache_block),
-        totals_(sums_ + rows_ * padded_),
-        largest_(totals_ + rows_ * lanes<A>) {}
+        widened_(scores_ + rows_ * cache_block),
+        state_floats_(rows_ * (padded_ + 2 * AttentionTile::max_lanes)) {}
 
   void run() {
-    std::memset(sums_, 0, rows_ * (padded_ + lanes<A>)*sizeof(float));
-    for (std::size_t row = 0; row < rows_; ++row) {
+    using Work = AttentionTile::Work;
+    constexpr std::size_t length = AttentionTile::segment_positions;
+    for (std::size_t row = 0; tile_.work != Work::merge && row < rows_; ++row) {
       add_scaled<A>(nullptr, tile_.queries + offset(row), tile_.scale, queries_ + row * padded_, tile_.cache.width);
-      largest_[row] = minus_infinity;
     }
-    const std::uint64_t end = tile_.position + tile_.tokens;
-    for (start_ = first_key(0) / cache_block * cache_block; start_ < end; start_ += cache_block) {
+    const std::uint64_t first = first_key(0) / length;
+    if (tile_.work == Work::one_segment) {
+      return sum_segment((first + tile_.segment) * length, tile_.states + tile_.segment * state_floats_);
+    }
+    float* whole = tile_.work == Work::merge ? tile_.states : widened_ + cache_block * padded_;
+    for (std::size_t segment = 0; (first + segment) * length < tile_.position + tile_.tokens; ++segment) {
+      float* state = whole + (tile_.work == Work::merge || segment == 0 ? segment : 1) * state_floats_;
+      if (tile_.work == Work::all) sum_segment((first + segment) * length, state);
+      for (std::size_t row = 0; segment > 0 && row < rows_; ++row) merge(row_of(whole, row), row_of(state, row));
+    }
+    for (std::size_t row = 0; row < rows_; ++row) {
+      const Row result = row_of(whole, row);
+      const float total = xsimd::reduce_add(Floats<A>::load_unaligned(result.totals));
+      add_scaled<A>(nullptr, result.sums, 1.0F / total, tile_.out + offset(row), tile_.cache.width);
+    }
+  }
+
+ private:
+  /// A row's part of a state.
+  struct Row {
+    float* sums;
+    float* totals;  // a vector, added up at the end
+    float* largest;
+  };
+
+  [[nodiscard]] std::size_t row_floats() const { return padded_ + 2 * AttentionTile::max_lanes; }
+
+  [[nodiscard]] Row row_of(float* state, std::size_t row) const {
+    float* sums = state + row * row_floats();
+    return {sums, sums + padded_, sums + padded_ + AttentionTile::max_lanes};
+  }
+
+  [[gnu::noinline]] void sum_segment(std::uint64_t begin, float* state) {
+    state_ = state;
+    std::memset(state, 0, state_floats_ * sizeof(float));
+    for (std::size_t row = 0; row < rows_; ++row) *row_of(state, row).largest = minus_infinity;
+    const std::uint64_t first = first_key(0) / cache_block * cache_block;
+    for (start_ = begin < first ? first : begin;
+         start_ < begin + AttentionTile::segment_positions && start_ < tile_.position + tile_.tokens;
+         start_ += cache_block) {
       block_ = block_at<A>(tile_.cache, start_);
+      lead_ = block_at<A>(tile_.cache, start_ + cache_block) - block_;
       score();
       for (std::size_t token = 0; token < tile_.tokens; ++token) {
         const Slots slots = visible(token);
@@ -80,13 +86,37 @@ class OnlineAttention {
       }
       gather();
     }
-    for (std::size_t row = 0; row < rows_; ++row) {
-      const float total = xsimd::reduce_add(Floats<A>::load_unaligned(totals_ + row * lanes<A>));
-      add_scaled<A>(nullptr, sums_ + row * padded_, 1.0F / total, tile_.out + offset(row), tile_.cache.width);
+  }
+
+  /// A segment of which a row sees nothing leaves no trace in it.
+  void merge(Row whole, Row part) const {
+    const bool has_seen = !(*whole.largest == minus_infinity && whole.totals[0] == 0);
+    if (*part.largest == minus_infinity && part.totals[0] == 0) return;
+    if (!has_seen) {
+      std::memcpy(whole.sums, part.sums, row_floats() * sizeof(float));
+      return;
+    }
+    const float higher = *part.largest > *whole.largest ? *part.largest : *whole.largest;
+    const Floats<A> kept = exp<A>(*whole.largest - higher);
+    const Floats<A> added = exp<A>(*part.largest - higher);
+    *whole.largest = higher;
+    for (std::size_t at = 0; at < padded_ + lanes<A>; at += lanes<A>) {
+      const Floats<A> before = Floats<A>::load_unaligned(whole.sums + at) * kept;
+      multiply_add<A>(Floats<A>::load_unaligned(part.sums + at), added, before).store_unaligned(whole.sums + at);
     }
   }
 
- private:
+  /// The block's keys or values, as panels of floats.
+  template <bool Keys>
+  const std::byte* panels() {
+    const std::byte* part = block_ + (Keys ? 0 : tile_.cache.values_offset);
+    if (tile_.cache.format != Format::q8) return part;
+    widen_block<A, Keys>(part, Keys ? tile_.cache.width : padded_, lead_, widened_);
+    return reinterpret_cast<const std::byte*>(widened_);
+  }
+
+  [[nodiscard]] std::ptrdiff_t product_lead() const { return tile_.cache.format == Format::q8 ? 1 : lead_; }
+
   struct Slots {
     std::size_t begin;
     std::size_t end;
@@ -114,8 +144,9 @@ class OnlineAttention {
     const std::size_t first = visible(0).begin / panel_rows;
     const std::size_t end = (visible(tile_.tokens - 1).end + panel_rows - 1) / panel_rows;
     const std::size_t stride = tile_.cache.width * column_bytes_;
-    multiply_({.panels = block_ + first * stride,
+    multiply_({.panels = panels<true>() + first * stride,
                .panel_stride = stride,
+               .coding = nullptr,
                .rows = (end - first) * panel_rows,
                .columns = tile_.cache.width,
                .inputs = reinterpret_cast<const std::byte*>(queries_),
@@ -125,6 +156,7 @@ class OnlineAttention {
                .out = scores_ + first * panel_rows,
                .out_stride = cache_block,
                .next = nullptr,
+               .lead = product_lead(),
                .accumulate = false});
   }
 
@@ -134,32 +166,34 @@ class OnlineAttention {
     for (std::size_t slot = 0; slot < slots.begin; ++slot) scores[slot] = minus_infinity;
     for (std::size_t slot = slots.end; slot < cache_block; ++slot) scores[slot] = minus_infinity;
 
-    Floats<A> largest(largest_[row]);
+    const Row own = row_of(state_, row);
+    Floats<A> largest(*own.largest);
     for (std::size_t at = 0; at < cache_block; at += lanes<A>) {
       largest = xsimd::max(largest, Floats<A>::load_unaligned(scores + at));
     }
-    Floats<A> total = Floats<A>::load_unaligned(totals_ + row * lanes<A>);
-    if (xsimd::any(largest > largest_[row])) {
+    Floats<A> total = Floats<A>::load_unaligned(own.totals);
+    if (xsimd::any(largest > *own.largest)) {
       const float higher = xsimd::reduce_max(largest);
-      const Floats<A> factor = exp<A>(largest_[row] - higher);
-      largest_[row] = higher;
+      const Floats<A> factor = exp<A>(*own.largest - higher);
+      *own.largest = higher;
       total *= factor;
-      for (float* sum = sums_ + row * padded_; sum < sums_ + (row + 1) * padded_; sum += lanes<A>) {
+      for (float* sum = own.sums; sum < own.totals; sum += lanes<A>) {
         (Floats<A>::load_unaligned(sum) * factor).store_unaligned(sum);
       }
     }
-    largest = largest_[row];
+    largest = *own.largest;
     for (std::size_t at = 0; at < cache_block; at += lanes<A>) {
       const Floats<A> weights = exp<A>(Floats<A>::load_unaligned(scores + at) - largest);
       weights.store_unaligned(scores + at);
       total += weights;
     }
-    total.store_unaligned(totals_ + row * lanes<A>);
+    total.store_unaligned(own.totals);
   }
 
   /// Weights times the block's values. A weight of zero would not hide a NaN, so the tokens share one product only for
   /// the slots that all of them see.
   void gather() {
+    values_ = panels<false>();
     const Slots shared{visible(tile_.tokens - 1).begin, visible(0).end};
     if (shared.begin >= shared.end) {
       for (std::size_t token = 0; token < tile_.tokens; ++token) gather(token, 1, visible(token));
@@ -173,17 +207,19 @@ class OnlineAttention {
   void gather(std::size_t token, std::size_t tokens, Slots slots) {
     if (slots.begin >= slots.end) return;
     const std::size_t row = token * tile_.heads;
-    multiply_({.panels = block_ + tile_.cache.values_offset + slots.begin * column_bytes_,
+    multiply_({.panels = values_ + slots.begin * column_bytes_,
                .panel_stride = cache_block * column_bytes_,
+               .coding = nullptr,
                .rows = padded_,
                .columns = slots.end - slots.begin,
                .inputs = reinterpret_cast<const std::byte*>(scores_ + row * cache_block + slots.begin),
                .input_stride = cache_block * sizeof(float),
                .picks = nullptr,
                .tokens = tokens * tile_.heads,
-               .out = sums_ + row * padded_,
-               .out_stride = padded_,
-               .next = block_at<A>(tile_.cache, start_ + cache_block),
+               .out = row_of(state_, row).sums,
+               .out_stride = row_floats(),
+               .next = nullptr,
+               .lead = product_lead(),
                .accumulate = true});
   }
 
@@ -194,11 +230,13 @@ class OnlineAttention {
   std::size_t padded_;
   float* queries_;
   float* scores_;
-  float* sums_;
-  float* totals_;  // a vector for each row, added up at the end
-  float* largest_;
+  float* widened_;
+  std::size_t state_floats_;
+  float* state_ = nullptr;  // of the segment at hand
   std::uint64_t start_ = 0;
   const std::byte* block_ = nullptr;
+  const std::byte* values_ = nullptr;
+  std::ptrdiff_t lead_ = 0;  // to the next block
 };
 
 template <class A>

@@ -13,6 +13,7 @@ namespace gatefold::detail::simd {
 
 template <std::derived_from<xsimd::avx2> A>
 struct Isa<A> : Portable<A> {
+  static constexpr bool short_sums = !std::derived_from<A, xsimd::avxvnni>;
   // xsimd's own is not fused for `avxvnni`, which derives from plain `avx2`.
   static Floats<A> multiply_add(Floats<A> a, Floats<A> b, Floats<A> c) { return _mm256_fmadd_ps(a, b, c); }
 
@@ -21,6 +22,26 @@ struct Isa<A> : Portable<A> {
     if constexpr (std::derived_from<A, xsimd::avxvnni>) return _mm256_dpbusd_avx_epi32(sums, weights, inputs);
 #endif
     return _mm256_add_epi32(sums, _mm256_madd_epi16(_mm256_maddubs_epi16(weights, inputs), _mm256_set1_epi16(1)));
+  }
+
+  // On Zen the integer form takes a vector pipe, and this one only a load.
+  static Ints<A> broadcast_bits(const void* at) {
+    return _mm256_castps_si256(_mm256_broadcast_ss(static_cast<const float*>(at)));
+  }
+
+  static Ints<A> add_pairs(Ints<A> sums, Ints<A> weights, Ints<A> inputs) {
+    return _mm256_add_epi16(sums, _mm256_maddubs_epi16(weights, inputs));
+  }
+
+  static Ints<A> join_pairs(Ints<A> sums) { return _mm256_madd_epi16(sums, _mm256_set1_epi16(1)); }
+
+  static Ints<A> look_up(const std::uint8_t* table, Ints<A> indices) {
+    return _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128(reinterpret_cast<const __m128i*>(table))),
+                               indices);
+  }
+
+  static Ints<A> load_bytes(const std::int8_t* at) {
+    return _mm256_cvtepi8_epi32(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(at)));
   }
 
   static Floats<A> load_f16(const F16* at) {

@@ -15,6 +15,7 @@ namespace gatefold::detail::simd {
 template <std::derived_from<xsimd::avx512bw> A>
 struct Isa<A> : Portable<A> {
   static constexpr std::size_t registers = 32;
+  static constexpr bool short_sums = !std::derived_from<A, xsimd::avx512vnni<xsimd::avx512bw>>;
 
   static Ints<A> dot_bytes(Ints<A> sums, Ints<A> weights, Ints<A> inputs) {
 #ifdef __AVX512VNNI__
@@ -23,6 +24,21 @@ struct Isa<A> : Portable<A> {
     }
 #endif
     return _mm512_add_epi32(sums, _mm512_madd_epi16(_mm512_maddubs_epi16(weights, inputs), _mm512_set1_epi16(1)));
+  }
+
+  static Ints<A> add_pairs(Ints<A> sums, Ints<A> weights, Ints<A> inputs) {
+    return _mm512_add_epi16(sums, _mm512_maddubs_epi16(weights, inputs));
+  }
+
+  static Ints<A> join_pairs(Ints<A> sums) { return _mm512_madd_epi16(sums, _mm512_set1_epi16(1)); }
+
+  static Ints<A> look_up(const std::uint8_t* table, Ints<A> indices) {
+    return _mm512_shuffle_epi8(_mm512_broadcast_i32x4(_mm_loadu_si128(reinterpret_cast<const __m128i*>(table))),
+                               indices);
+  }
+
+  static Ints<A> load_bytes(const std::int8_t* at) {
+    return _mm512_cvtepi8_epi32(_mm_loadu_si128(reinterpret_cast<const __m128i*>(at)));
   }
 
   static Floats<A> load_f16(const F16* at) {

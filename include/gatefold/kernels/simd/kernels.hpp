@@ -17,11 +17,12 @@
 namespace gatefold::detail::simd {
 
 template <class A>
-constexpr Kernels kernels_for(const char* name) {
+constexpr Kernels kernels_for(const char* name, const Kernels* with_amx, void (*quantized)(const Product&)) {
   return {.name = name,
+          .with_amx = with_amx,
           .product = {multiply<A, FloatTiles<A, float>>, multiply<A, FloatTiles<A, F16>>,
-                      multiply<A, FloatTiles<A, Bf16>>, multiply<A, Q8Tiles<A>>},
-          .pack_q8 = pack_q8<A>,
+                      multiply<A, FloatTiles<A, Bf16>>, quantized},
+          .pack = pack<A>,
           .quantize = quantize<A>,
           .activate = activate<A>,
           .add_scaled = add_scaled<A>,
@@ -32,6 +33,21 @@ constexpr Kernels kernels_for(const char* name) {
           .remember = remember<A>,
           .attend = attend<A>};
 }
+
+#if defined(__AMX_INT8__) && defined(__AVX512VNNI__) && defined(__GNUC__)
+template <class A>
+constexpr Kernels amx_table = kernels_for<A>("amx", nullptr, multiply_on_amx<A, AmxUnit<A>>);
+
+template <class A>
+constexpr Kernels kernels_for(const char* name) {
+  return kernels_for<A>(name, &amx_table<A>, multiply_quantized<A>);
+}
+#else
+template <class A>
+constexpr Kernels kernels_for(const char* name) {
+  return kernels_for<A>(name, nullptr, multiply_quantized<A>);
+}
+#endif
 
 #if defined(__AVX512BW__) && defined(__AVX512DQ__) && defined(__AVX512VNNI__)
 using Native = xsimd::avx512vnni<xsimd::avx512bw>;

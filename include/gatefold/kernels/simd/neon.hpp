@@ -30,6 +30,10 @@ struct Isa<A> : Portable<A> {
     return vpadalq_s16(sums, vpaddq_s16(vmull_s8(vget_low_s8(w), vget_low_s8(x)), vmull_high_s8(w, x)));
   }
 
+  static Ints<A> look_up(const std::uint8_t* table, Ints<A> indices) {
+    return vreinterpretq_s32_u8(vqtbl1q_u8(vld1q_u8(table), vreinterpretq_u8_s32(indices)));
+  }
+
   static Floats<A> load_f16(const F16* at) { return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(&at->bits))); }
 
   static void store_f16(Floats<A> values, F16* at) { vst1_u16(&at->bits, vreinterpret_u16_f16(vcvt_f16_f32(values))); }

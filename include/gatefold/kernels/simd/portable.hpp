@@ -54,12 +54,21 @@ Ints<A> load_bits(const void* at) {
 }
 
 template <class A>
+void store_bits(Ints<A> bits, void* at) {
+  xsimd::bitwise_cast<std::uint8_t>(bits).store_unaligned(static_cast<std::uint8_t*>(at));
+}
+
+template <class A>
 struct Portable {
   /// Vector registers.
   static constexpr std::size_t registers = 16;
 
   /// Whether `dot_bytes` takes its weights as signed.
   static constexpr bool signed_weights = false;
+
+  /// Whether it has `add_pairs`, which is `dot_bytes` with each lane kept as two 16-bit sums and is faster, and
+  /// `join_pairs`, which adds the two.
+  static constexpr bool short_sums = false;
 
   /// a · b + c, fused if the CPU can.
   static Floats<A> multiply_add(Floats<A> a, Floats<A> b, Floats<A> c) { return xsimd::fma(a, b, c); }
@@ -98,6 +107,27 @@ struct Portable {
     for (std::size_t lane = 0; lane < lanes<A>; ++lane) at[lane].bits = static_cast<std::uint16_t>(wide[lane]);
   }
 
+  /// Four bytes, in every lane.
+  static Ints<A> broadcast_bits(const void* at) {
+    std::int32_t bits = 0;
+    std::memcpy(&bits, at, sizeof bits);
+    return bits;
+  }
+
+  /// Replaces each byte, which is below 16, by its entry in the table.
+  static Ints<A> look_up(const std::uint8_t* table, Ints<A> indices) {
+    std::uint8_t bytes[4 * lanes<A>];
+    store_bits<A>(indices, bytes);
+    for (std::uint8_t& byte : bytes) byte = table[byte];
+    return load_bits<A>(bytes);
+  }
+
+  static Ints<A> load_bytes(const std::int8_t* at) {
+    std::int32_t wide[lanes<A>];
+    for (std::size_t lane = 0; lane < lanes<A>; ++lane) wide[lane] = at[lane];  // NOLINT(bugprone-signed-char-misuse)
+    return Ints<A>::load_unaligned(wide);
+  }
+
   /// Stores lanes that fit a signed byte.
   static void store_bytes(Ints<A> values, std::int8_t* at) {
     std::int32_t wide[lanes<A>];
@@ -125,14 +155,19 @@ Ints<A> pinned(Ints<A> values) {
   return values;
 }
 
-/// Starts loading a cache line, and moves `address` on. That is a number, since it may lie beyond every object.
+/// Starts loading one cache line after another. The address is a number, since it may lie beyond every object.
 template <class A>
-void prefetch(std::uintptr_t& address, std::size_t step) {
+struct Prefetcher {
+  std::uintptr_t address;
+  std::size_t step;
+
+  [[gnu::always_inline]] void next() {
 #ifdef __GNUC__
-  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(performance-no-int-to-ptr)
-  __asm__("" : "+r"(address));  // g++ would keep one address for each call in an unrolled loop, and spill them
+    __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+    __asm__("" : "+r"(address));  // g++ would keep one address for each call in an unrolled loop, and spill them
 #endif
-  address += step;
-}
+    address += step;
+  }
+};
 
 }  // namespace gatefold::detail::simd

@@ -26,11 +26,12 @@ inline Family granitemoe_family() {
       .name = "granitemoe",
       .alias = "GraniteMoe",
       .architecture = "GraniteMoeForCausalLM",
+      .gguf_architecture = "granitemoe",
       .experts = 8,
-      .settings = {{"embedding_multiplier", "embedding.scale", 1},
-                   {"attention_multiplier", "layers.*.attention.scale", 1},
-                   {"residual_multiplier", "layers.*.residual_scale", 1},
-                   {"logits_scaling", "logit_divisor", 1}},
+      .settings = {{"embedding_multiplier", "embedding_scale", "embedding.scale", 1},
+                   {"attention_multiplier", "attention.scale", "layers.*.attention.scale", 1},
+                   {"residual_multiplier", "residual_scale", "layers.*.residual_scale", 1},
+                   {"logits_scaling", "logit_scale", "logit_divisor", 1}},
       .biases = {{"attention_bias", "layers.*.attention"}},
       .ffn_names =
           [](std::size_t hidden) {

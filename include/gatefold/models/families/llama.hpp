@@ -32,6 +32,7 @@ inline Family llama_family() {
       .name = "llama",
       .alias = "Llama",
       .architecture = "LlamaForCausalLM",
+      .gguf_architecture = "llama",
       .biases = {{"attention_bias", "layers.*.attention"}, {"mlp_bias", "layers.*.ffn"}},
       .ffn_names = [](std::size_t) -> std::vector<TensorName> {
         return {

@@ -25,6 +25,7 @@ inline Family mixtral_family() {
       .name = "mixtral",
       .alias = "Mixtral",
       .architecture = "MixtralForCausalLM",
+      .gguf_architecture = "llama",
       .hidden = 14336,
       .kv_heads = 8,
       .experts = 8,

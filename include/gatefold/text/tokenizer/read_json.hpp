@@ -1,12 +1,10 @@
 // Reading tokenizer.json, the format of Hugging Face's `tokenizers`.
 #pragma once
 
-#include <filesystem>
-#include <system_error>
+#include <memory>
 
 #include "../../core/error.hpp"
-#include "../../io/file.hpp"
-#include "../../io/json.hpp"
+#include "../../models/config.hpp"
 #include "json_field.hpp"
 #include "pipeline.hpp"
 #include "read_stages.hpp"
@@ -14,12 +12,11 @@
 
 namespace gatefold::detail {
 
-/// `path` is the file, or a folder that holds it. Throws `FileError` or `UnsupportedError`.
-inline void read_tokenizer_json(const std::filesystem::path& path, TokenizerPipeline& pipeline) {
-  std::error_code ignored;  // Opening the file reports it.
-  const std::filesystem::path file = is_directory(path, ignored) ? path / "tokenizer.json" : path;
-  const Json json = read_json(file);
-  const TokenizerField root(&json, "");
+/// Throws `FileError` or `UnsupportedError`.
+inline std::shared_ptr<const TextCodec> read_tokenizer_json(const Config& source) {
+  auto result = std::make_shared<TokenizerPipeline>();
+  TokenizerPipeline& pipeline = *result;
+  const TokenizerField root(&source.json(), "");
   try {
     const TokenizerField version = root["version"];
     if (!version.is_null() && version.string() != "1.0") version.refuse(quote_piece(version.string()));
@@ -30,10 +27,11 @@ inline void read_tokenizer_json(const std::filesystem::path& path, TokenizerPipe
     read_post_processor(root["post_processor"], pipeline);
     pipeline.decoding = read_decoder(root["decoder"]);
   } catch (const FileError& error) {
-    fail<FileError>(shown(file), ": ", error.what());
+    fail<FileError>(source.subject(), ": ", error.what());
   } catch (const UnsupportedError& error) {
-    fail<UnsupportedError>(shown(file), ": ", error.what());
+    fail<UnsupportedError>(source.subject(), ": ", error.what());
   }
+  return result;
 }
 
 }  // namespace gatefold::detail

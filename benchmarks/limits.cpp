@@ -1,0 +1,88 @@
+// What this machine can do at most, on so many threads, as JSON: GB/s read from memory, and GOP/s on registers alone.
+#include <chrono>
+#include <cstdio>
+#include <cstdlib>
+#include <gatefold/core/thread_pool.hpp>
+#include <gatefold/kernels/simd/kernels.hpp>
+
+namespace {
+
+namespace simd = gatefold::detail::simd;
+using A = simd::Native;
+using Ints = simd::Ints<A>;
+using Isa = simd::Isa<A>;
+
+/// The best of some rounds, in which each worker does `each` units of work.
+double rate(gatefold::ThreadPool& pool, std::size_t each, gatefold::Executor::Body body) {
+  double best = 0;
+  for (int round = 0; round < 7; ++round) {
+    const auto start = std::chrono::steady_clock::now();
+    pool.run(pool.workers(), body);
+    const std::chrono::duration<double, std::nano> time = std::chrono::steady_clock::now() - start;
+    best = std::max(best, static_cast<double>(each * pool.workers()) / time.count());
+  }
+  return best;
+}
+
+void keep(Ints values) { [[maybe_unused]] const volatile int sum = xsimd::reduce_add(values); }
+
+/// One stream a thread, with and without prefetching.
+double read_rate(gatefold::ThreadPool& pool) {
+  const std::size_t each = (std::size_t{2} << 30U) / pool.workers() / 4096 * 4096;
+  const gatefold::detail::Buffer memory(each * pool.workers());
+  memory.commit();
+  double best = 0;
+  for (const std::size_t lead : {0U, 1024U, 4096U}) {
+    best = std::max(best, rate(pool, each, [&](std::size_t task, std::size_t) {
+                      const std::byte* start = memory.data() + task * each;
+                      simd::Prefetcher<A> prefetcher{reinterpret_cast<std::uintptr_t>(start) + lead, 64};
+                      Ints sum(0);
+                      for (const std::byte* line = start; line < start + each; line += 64) {
+                        if (lead != 0) prefetcher.next();
+                        sum += simd::load_bits<A>(line);
+                      }
+                      keep(sum);
+                    }));
+  }
+  return best;
+}
+
+/// `step` does `products` multiply-adds in each lane.
+template <class Step>
+double peak(gatefold::ThreadPool& pool, std::size_t products, Step step) {
+  constexpr std::size_t chains = 12;
+  constexpr std::size_t rounds = 4'000'000;
+  return rate(pool, 2 * products * simd::lanes<A> * chains * rounds, [&](std::size_t, std::size_t) {
+    Ints sums[chains];
+    std::fill(sums, sums + chains, Ints(0));
+    const volatile int one = 0x3f800000;
+    Ints factor(one);
+    for (std::size_t round = 0; round < rounds; ++round) {
+#pragma GCC unroll 12
+      for (Ints& sum : sums) {
+        __asm__ volatile("" : "+x"(factor.data));  // or the product would be worked out once
+        sum = simd::pinned<A>(step(sum, factor));
+      }
+    }
+#pragma GCC unroll 12
+    for (const Ints& sum : sums) keep(sum);
+  });
+}
+
+template <class Own = Isa>
+Ints small_dot(Ints sum, Ints x) {
+  if constexpr (Own::short_sums) return Own::add_pairs(sum, x, x);
+  return Own::dot_bytes(sum, x, x);
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  gatefold::ThreadPool pool(argc > 1 ? std::strtoul(argv[1], nullptr, 10) : 0);
+  const double floats = peak(pool, 1, [](Ints sum, Ints x) {
+    return simd::bits_of<A>(simd::multiply_add<A>(simd::from_bits<A>(x), simd::from_bits<A>(x), simd::from_bits<A>(sum)));
+  });
+  const double bytes = peak(pool, 4, [](Ints sum, Ints x) { return Isa::dot_bytes(sum, x, x); });
+  const double nibbles = peak(pool, 4, [](Ints sum, Ints x) { return small_dot(sum, x); });
+  std::printf(R"({"read": %.1f, "32": %.0f, "8": %.0f, "4": %.0f})" "\n", read_rate(pool), floats, bytes, nibbles);
+}

@@ -1,0 +1,209 @@
+// The header of a GGUF file, version 2 or 3, checked against the file that it describes.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <fstream>
+#include <map>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "gguf_types.hpp"
+#include "json.hpp"
+#include "stored_tensor.hpp"
+
+namespace gatefold::detail {
+
+struct Gguf {
+  Json metadata = Json::object();
+  StoredTensors tensors;
+};
+
+/// Throws `FileError`. A tensor of a type that we cannot read is listed, with no bytes.
+class GgufReader {
+ public:
+  // Real files stay below a third of each.
+  static constexpr std::uint64_t max_header_bytes = 100'000'000;
+  static constexpr std::uint64_t max_values = 4'000'000;
+  static constexpr std::uint64_t max_entries = 100'000;
+
+  explicit GgufReader(const std::filesystem::path& path) : path_(path), stream_(open_file(path)) {
+    reporting(path, [&] { file_bytes_ = file_size(path); });
+    if (text(4) != "GGUF") refuse("is not a GGUF file");
+    const auto version = number<std::uint32_t>();
+    if (version != 2 && version != 3) {
+      fail<UnsupportedError>(shown(path), ": has the GGUF version ", version, "; expected 2 or 3, little-endian");
+    }
+    const std::uint64_t tensors = count("tensors", max_entries);
+    for (std::uint64_t left = count("keys", max_entries); left > 0; --left) {
+      const std::string key = text(number<std::uint64_t>());
+      if (gguf.metadata.contains(key)) refuse("has the key ", excerpt(key), " twice");
+      gguf.metadata[key] = value(number<std::uint32_t>(), 0);
+    }
+    for (std::uint64_t left = tensors; left > 0; --left) read_tensor();
+    place_tensors();
+  }
+
+  Gguf gguf;
+
+ private:
+  template <class... Parts>
+  [[noreturn]] void refuse(const Parts&... parts) const {
+    fail<FileError>(shown(path_), ": ", parts...);
+  }
+
+  [[gnu::noinline]] void check_room(std::uint64_t size) const {
+    if (size > file_bytes_ - position_) refuse("is cut short at ", file_bytes_, " bytes, within its header");
+    if (size > max_header_bytes - position_) refuse("has a header beyond the limit of ", max_header_bytes, " bytes");
+  }
+
+  [[gnu::noinline]] void read(void* out, std::uint64_t size) {
+    check_room(size);
+    if (!stream_.read(static_cast<char*>(out), static_cast<std::streamsize>(size))) refuse("its header cannot be read");
+    position_ += size;
+  }
+
+  template <class T>
+  T number() {
+    T result{};
+    read(&result, sizeof result);
+    return result;
+  }
+
+  [[gnu::noinline]] std::string text(std::uint64_t size) {
+    check_room(size);
+    std::string result(static_cast<std::size_t>(size), '\0');
+    read(result.data(), size);
+    return result;
+  }
+
+  std::uint64_t count(std::string_view what, std::uint64_t limit) {
+    const auto found = number<std::uint64_t>();
+    if (found > limit) refuse("has ", found, " ", what, ", where the limit leaves room for ", limit);
+    return found;
+  }
+
+  Json value(std::uint32_t type, int depth) {
+    constexpr std::uint8_t integer_bytes[] = {1, 1, 2, 2, 4, 4, 0, 0, 0, 0, 8, 8};  // odd types are signed
+    if (type < std::size(integer_bytes) && integer_bytes[type] != 0) {
+      std::uint64_t bits = 0;
+      read(&bits, integer_bytes[type]);
+      const int spare = 64 - 8 * integer_bytes[type];
+      return type % 2 == 0 ? Json(bits) : Json(static_cast<std::int64_t>(bits << spare) >> spare);
+    }
+    if (type == 6 || type == 12) return type == 6 ? double{number<float>()} : number<double>();
+    if (type == 7) return number<std::uint8_t>() != 0;
+    if (type == 8) return text(number<std::uint64_t>());
+    if (type != 9) refuse("has a value of the unknown type ", type, " before byte ", position_);
+    if (depth == 4) refuse("nests arrays deeper than the limit of 4");
+    const auto inner = number<std::uint32_t>();
+    std::uint64_t left = count("values in an array", values_left_);
+    values_left_ -= left;
+    Json::array_t items;
+    while (left-- > 0) items.push_back(value(inner, depth + 1));
+    return items;
+  }
+
+  void read_tensor() {
+    const std::string name = text(number<std::uint64_t>());
+    StoredTensor& tensor = gguf.tensors[name];
+    if (!tensor.file.empty()) tensor.refuse("is listed twice");
+    tensor.name = name;
+    tensor.file = path_;
+    const auto rank = number<std::uint32_t>();
+    if (rank == 0 || rank > 4) tensor.refuse("has rank ", rank, "; expected 1 to 4");
+    tensor.shape.resize(rank);
+    for (std::size_t axis = rank; axis-- > 0;)
+      tensor.shape[axis] = static_cast<std::size_t>(count("weights on an axis", INT32_MAX));
+    const auto elements = count_elements(tensor.shape);
+    if (!elements) tensor.refuse("has a shape whose size overflows");
+    tensor.elements = *elements;
+
+    const auto id = number<std::uint32_t>();
+    tensor.offset = number<std::uint64_t>();
+    const bool named = id < std::size(gguf_type_names) && !gguf_type_names[id].empty();
+    tensor.element_name = named ? concat(gguf_type_names[id]) : concat("of the type ", id);
+    for (const GgufType& type : gguf_types) {
+      if (type.id != id) continue;
+      if (tensor.shape.back() % type.weights != 0) {
+        tensor.refuse("has rows of ", tensor.shape.back(), " weights, but ", tensor.element_name, " has blocks of ",
+                      type.weights);
+      }
+      tensor.bytes = tensor.elements / type.weights * type.bytes;
+      if (is_quantized(type.format)) tensor.blocks = &type;
+      if (!is_quantized(type.format)) tensor.element = element_of(type.format);
+    }
+  }
+
+  void place_tensors() {
+    const Json given = gguf.metadata.value("general.alignment", Json(32U));
+    const std::uint64_t alignment = given.is_number_unsigned() ? given.get<std::uint64_t>() : 0;
+    if (!std::has_single_bit(alignment) || alignment > UINT32_MAX) refuse("its general.alignment is no power of two");
+    const std::uint64_t start = (position_ + alignment - 1) / alignment * alignment;
+    std::multimap<std::uint64_t, StoredTensor*> order;
+    for (auto& [name, tensor] : gguf.tensors) order.emplace(tensor.offset, &tensor);
+    std::uint64_t end = 0;
+    for (const auto& [offset, tensor] : order) {
+      if (offset < end) tensor->refuse("overlaps another");
+      if (offset > file_bytes_ || start + offset + tensor->bytes > file_bytes_) {
+        tensor->refuse("does not end within the file, which is cut short at ", file_bytes_, " bytes");
+      }
+      end = offset + tensor->bytes;
+      tensor->offset += start;
+    }
+  }
+
+  std::filesystem::path path_;
+  std::ifstream stream_;
+  std::uint64_t file_bytes_ = 0;
+  std::uint64_t position_ = 0;
+  std::uint64_t values_left_ = max_values;
+};
+
+/// Reads a file or, given any part of a split model, all its parts. Throws `FileError`.
+template <class = void>
+[[gnu::cold]] Gguf read_gguf(const std::filesystem::path& path) {
+  Gguf whole = std::move(GgufReader(path).gguf);
+  const auto number = [](const Gguf& part, const char* key) {
+    const auto found = part.metadata.find(key);
+    return found != part.metadata.end() && found->is_number_integer() ? found->get<std::int64_t>() : 0;
+  };
+  const std::int64_t parts = number(whole, "split.count");
+  if (parts <= 1) return whole;
+
+  const auto ending = [&](std::int64_t part) {
+    const auto digits = [](std::int64_t value) { return concat(100'000 + value % 100'000).substr(1); };
+    const std::string text = concat("-", digits(part % 100'000 + 1), "-of-", digits(parts), ".gguf");
+    return std::u8string(text.begin(), text.end());
+  };
+  std::u8string stem = path.u8string();
+  if (!stem.ends_with(ending(number(whole, "split.no")))) {
+    fail<FileError>(shown(path), ": is one of ", parts, " parts, but its name does not end in ",
+                    shown(ending(number(whole, "split.no"))), ", so the others cannot be found");
+  }
+  stem.resize(stem.size() - ending(0).size());
+  for (std::int64_t index = 0; index < parts; ++index) {
+    const std::filesystem::path file = stem + ending(index);
+    Gguf part = std::move(GgufReader(file).gguf);
+    if (number(part, "split.no") != index || number(part, "split.count") != parts) {
+      fail<FileError>(shown(file), ": is not the part that its name says");
+    }
+    if (index == 0) {
+      whole = std::move(part);
+      continue;
+    }
+    whole.tensors.merge(part.tensors);
+    if (!part.tensors.empty()) part.tensors.begin()->second.refuse("is in an earlier part too");
+  }
+  if (std::cmp_not_equal(whole.tensors.size(), number(whole, "split.tensors.count"))) {
+    fail<FileError>(shown(path), ": its parts have ", whole.tensors.size(), " tensors; expected ",
+                    number(whole, "split.tensors.count"));
+  }
+  return whole;
+}
+
+}  // namespace gatefold::detail

@@ -1,0 +1,42 @@
+// What a tensor in a file is, and where it lies.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "../core/error.hpp"
+#include "element.hpp"
+#include "file.hpp"
+
+namespace gatefold::detail {
+
+struct GgufType;
+
+struct StoredTensor {
+  std::string name;
+  Element element = Element::other;
+  std::string element_name;          ///< as the file spells it: `BF16`, `I64`
+  const GgufType* blocks = nullptr;  ///< if it is quantised; `element` is then `other`
+  std::vector<std::size_t> shape;
+  std::size_t elements = 0;
+  std::filesystem::path file;
+  std::uint64_t offset = 0;  ///< from the start of the file
+  std::uint64_t bytes = 0;
+
+  /// Unless 0, each run of so many rows is stored with its two halves interleaved. Reading undoes that.
+  std::size_t interleaved_rows = 0;
+
+  template <class... Parts>
+  [[noreturn]] void refuse(const Parts&... parts) const {
+    fail<FileError>(shown(file), ": tensor ", excerpt(name), " ", parts...);
+  }
+};
+
+using StoredTensors = std::map<std::string, StoredTensor, std::less<>>;
+
+}  // namespace gatefold::detail

@@ -1,0 +1,163 @@
+// Says what a GGUF file's vocabulary says as tokenizer.json would, with the meaning that llama.cpp gives it.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "config.hpp"
+
+namespace gatefold::detail {
+
+/// A file holds only a name for the way in which text is cut into words.
+struct GgufWords {
+  std::string_view names;        ///< between blanks
+  std::string_view cuts[2];      ///< regexes, each of which cuts what those before it have left
+  bool whole_words = false;      ///< a word that is in the vocabulary is one token, whatever the merges
+  bool starts_with_bos = false;  ///< unless the file says otherwise
+};
+
+namespace words {
+inline constexpr std::string_view three_digits =
+    R"('(?:[sStTmMdD]|[rRvV][eE]|[lL][lL])|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+inline constexpr std::string_view one_digit =
+    R"('(?:[sStTmMdD]|[rRvV][eE]|[lL][lL])|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+inline constexpr std::string_view tekken =
+    R"([^\r\n\p{L}\p{N}]?(?:(?=[\p{L}\p{M}])[^a-z])*(?:(?=[\p{L}\p{M}])[^A-Z])+|)"
+    R"([^\r\n\p{L}\p{N}]?(?:(?=[\p{L}\p{M}])[^a-z])+(?:(?=[\p{L}\p{M}])[^A-Z])*|)"
+    R"(\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+inline constexpr std::string_view gpt2 =
+    R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
+}  // namespace words
+
+inline constexpr GgufWords gguf_words[] = {
+    {" gpt-2 phi-2 mpt olmo ", {words::gpt2}},
+    {" refact smollm starcoder command-r ", {R"(\p{N})", words::gpt2}},
+    {" llama-bpe llama3 llama-v3 falcon3 ", {words::three_digits}, true, true},
+    {" dbrx smaug-bpe ", {words::three_digits}},
+    {" qwen2 deepseek-r1-qwen stablelm2 ", {words::one_digit}},
+    {" tekken pixtral ", {words::tekken}, true, true},
+};
+
+class GgufTokenizer {
+ public:
+  explicit GgufTokenizer(const Config& keys) : keys_(&keys) {
+    const std::string model = keys.text("tokenizer.ggml.model", "none");
+    if (model != "gpt2" && model != "llama") keys.unsupported("tokenizer.ggml.model", "gpt2 and llama");
+    read_pieces();
+    const bool bos = model == "gpt2" ? read_byte_level() : read_sentence_piece();
+
+    Json& around = json["post_processor"];
+    around["type"] = "TemplateProcessing";
+    const auto add = [&](const std::string& name, bool usually, std::size_t usual_id) {
+      if (!keys.flag(concat("tokenizer.ggml.add_", name, "_token"), usually)) return;
+      around["special_tokens"][name]["ids"][0] = keys.size(concat("tokenizer.ggml.", name, "_token_id"), usual_id, 0);
+      around["single"].emplace_back()["SpecialToken"]["id"] = name;
+    };
+    add("bos", bos, 1);
+    around["single"].emplace_back()["Sequence"]["id"] = "A";
+    add("eos", false, 2);
+  }
+
+  Json json;
+
+ private:
+  enum Type : std::uint8_t { normal = 1, unknown, control, user_defined };
+
+  /// An array of values that pass the test. With `size`, of so many.
+  const Json& list(const char* key, bool (Json::*test)() const noexcept, std::size_t size = 0) const {
+    const Json* items = keys_->find(key);
+    if (items == nullptr || !items->is_array() || (size != 0 && items->size() != size) ||
+        !std::all_of(items->begin(), items->end(), [&](const Json& item) { return (item.*test)(); })) {
+      keys_->refuse(key, size != 0 ? "a number for each token" : "a list of strings");
+    }
+    return *items;
+  }
+
+  void read_pieces() {
+    const Json& pieces = list("tokenizer.ggml.tokens", &Json::is_string);
+    const char* const key = "tokenizer.ggml.token_type";
+    const Json* types = keys_->find(key) != nullptr ? &list(key, &Json::is_number_integer, pieces.size()) : nullptr;
+    Json& vocabulary = json["model"]["vocab"] = Json::object();
+    json["model"]["type"] = "BPE";
+    for (std::size_t id = 0; id < pieces.size(); ++id) {
+      const auto& piece = pieces[id].get_ref<const std::string&>();
+      vocabulary[piece] = id;
+      const int type = types != nullptr ? (*types)[id].get<int>() : normal;
+      if (type == unknown) json["model"]["unk_token"] = piece;
+      if (type != unknown && type != control && type != user_defined) continue;
+      Json& added = json["added_tokens"].emplace_back();
+      added["content"] = piece;
+      added["special"] = type != user_defined;
+      added["normalized"] = false;
+    }
+  }
+
+  /// This and the next return whether a text usually starts with a token.
+  bool read_byte_level() {
+    const std::string name = concat(" ", keys_->text("tokenizer.ggml.pre", ""), " ");
+    std::string known;
+    for (const GgufWords& words : gguf_words) {
+      known += words.names.substr(1);
+      if (words.names.find(name) == std::string_view::npos) continue;
+      json["model"]["merges"] = list("tokenizer.ggml.merges", &Json::is_string);
+      json["model"]["ignore_merges"] = words.whole_words;
+      Json& stage = json["pre_tokenizer"];
+      stage["type"] = "Sequence";
+      for (const std::string_view regex : words.cuts) {
+        if (regex.empty()) break;
+        stage["pretokenizers"].emplace_back(
+            Json::parse(R"({"type": "Split", "behavior": "Isolated"})"))["pattern"]["Regex"] = regex;
+      }
+      stage["pretokenizers"].push_back(
+          Json::parse(R"({"type": "ByteLevel", "add_prefix_space": false, "use_regex": false})"));
+      json["decoder"]["type"] = "ByteLevel";
+      return words.starts_with_bos;
+    }
+    known.pop_back();
+    keys_->unsupported("tokenizer.ggml.pre", known);
+  }
+
+  /// SentencePiece joins the two neighbours that make the piece of the highest score. So every way to split a piece
+  /// into two others is a merge.
+  bool read_sentence_piece() {
+    constexpr std::size_t longest_piece = 256;  // keeps the work linear; SentencePiece's own limit is 16 characters
+    const Json& pieces = list("tokenizer.ggml.tokens", &Json::is_string);
+    const Json& scores = list("tokenizer.ggml.scores", &Json::is_number, pieces.size());
+    std::multimap<double, std::string_view> by_score;
+    for (std::size_t id = 0; id < pieces.size(); ++id) {
+      if (std::isnan(scores[id].get<double>())) keys_->refuse("tokenizer.ggml.scores", "numbers");
+      by_score.emplace(-scores[id].get<double>(), pieces[id].get_ref<const std::string&>());
+    }
+    Json& model = json["model"];
+    const Json& vocabulary = model["vocab"];
+    Json& merges = model["merges"] = Json::array();
+    for (const auto& [score, piece] : by_score) {
+      for (std::size_t cut = 1; cut < piece.size() && piece.size() <= longest_piece; ++cut) {
+        if (!vocabulary.contains(piece.substr(0, cut)) || !vocabulary.contains(piece.substr(cut))) continue;
+        merges.push_back(Json::array_t{piece.substr(0, cut), piece.substr(cut)});
+      }
+    }
+    model["byte_fallback"] = true;
+    json["normalizer"] = Json::parse(R"({"type": "Sequence", "normalizers": [{"type": "Prepend", "prepend": "\u2581"},
+        {"type": "Replace", "pattern": {"String": " "}, "content": "\u2581"}]})");
+    json["decoder"] = Json::parse(R"({"type": "Sequence", "decoders": [
+        {"type": "Replace", "pattern": {"String": "\u2581"}, "content": " "}, {"type": "ByteFallback"},
+        {"type": "Fuse"}, {"type": "Strip", "content": " ", "start": 1, "stop": 0}]})");
+    if (!keys_->flag("tokenizer.ggml.add_space_prefix", true)) {
+      json["normalizer"]["normalizers"][0]["prepend"] = "";
+      json["decoder"]["decoders"][3]["start"] = 0U;
+    }
+    return true;
+  }
+
+  const Config* keys_;
+};
+
+}  // namespace gatefold::detail

@@ -1,0 +1,142 @@
+// Gives a layer the weights and settings of a packed file. Its matrices then refer to the file's bytes.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <cstddef>
+#include <cstring>
+#include <optional>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "../core/thread_pool.hpp"
+#include "../io/packed_file.hpp"
+#include "../layers/decoder.hpp"
+#include "../layers/fill.hpp"
+#include "blueprint.hpp"
+#include "names.hpp"
+
+namespace gatefold::detail {
+
+/// The format of a parameter that is not in panels.
+inline constexpr std::string_view plain_floats = "plain";
+
+class PackedModel {
+  using Type = Json::value_t;
+
+ public:
+  explicit PackedModel(PackedFile file) : file_(std::move(file)) {}
+
+  [[nodiscard]] std::optional<std::string> difference(const Inventory& inventory) const {
+    const Json& stored = file_.field("structure", Type::object);
+    for (const auto& [name, found] : inventory.structure) {
+      if (found.empty() || inventory.is_users(name)) continue;
+      const std::string expected = stored.contains(name) ? text(stored, name) : "absent";
+      if (expected.empty() || expected == found) continue;
+      return concat(name.empty() ? "the model" : name, " is ", found, " in the type, but ", excerpt(expected),
+                    " in the file");
+    }
+    return std::nullopt;
+  }
+
+  /// Throws `UnsupportedError` unless the model came from a checkpoint.
+  [[nodiscard]] std::string type() const {
+    const std::string config = info().config;
+    if (config.empty()) fail<UnsupportedError>(file_.subject(), ": holds a layer of its author's own type");
+    Blueprint blueprint({parse_json_object(config, file_.subject()), file_.subject()});
+    blueprint.shape.tied = text(file_.field("structure", Type::object), "head") == "TiedHead";
+    return blueprint.type();
+  }
+
+  [[noreturn]] void refuse_type(std::string_view difference) const {
+    fail<MismatchError>(file_.subject(), ": ", difference,
+                        info().config.empty() ? "" : concat("; its type is: using Model = ", type(), ";"));
+  }
+
+  [[nodiscard]] ModelInfo info() const {
+    const Json& stored = file_.field("info", Type::object);
+    return {.family = text(stored, "family"),
+            .end_tokens = Config(stored, file_.subject()).tokens("end_tokens"),
+            .config = text(stored, "config"),
+            .generation_config = text(stored, "generation_config")};
+  }
+
+  /// Returns the bytes of the weights. Unless `measure`, it also loads them.
+  std::size_t load(const Inventory& inventory, const LoadOptions& options, bool measure) const {
+    if (!options.names.empty()) fail<InputError>(file_.subject(), ": a packed model takes no map of names");
+    const Json& settings = file_.field("settings", Type::object);
+    for (const Setting& setting : inventory.settings) {
+      if (settings.contains(setting.name)) setting.set(std::bit_cast<double>(file_.number(settings, setting.name)));
+    }
+
+    const Json& entries = file_.field("parameters", Type::object);
+    std::vector<Fill> fills;
+    std::size_t bytes = 0;
+    std::set<std::string_view> used;
+    for (const Parameter& target : inventory.parameters) {
+      if (!entries.contains(target.name)) {
+        if (target.optional) continue;
+        fail<MismatchError>(file_.subject(), ": has no parameter ", target.name);
+      }
+      used.insert(target.name);
+      const auto [stored, in_panels] = find(target, file_.field(entries, target.name, Type::object));
+      const Format format = inventory.format_for(target, options.weights, stored.format);
+      bytes += target.bytes(format);
+      if (in_panels && target.matrix != nullptr && format == stored.format) {
+        *target.matrix = stored;
+        continue;
+      }
+      fills.push_back({&target, format, [stored, in_panels](std::size_t first, std::size_t count, float* out) {
+                         if (!in_panels)
+                           std::memcpy(out, stored.memory.get() + first * stored.columns * 4,
+                                       count * stored.columns * 4);
+                         for (std::size_t row = 0; in_panels && row < count; ++row) {
+                           unpack_row(stored.packed(), first + row, out + row * stored.columns);
+                         }
+                       }});
+    }
+    for (const auto& [name, entry] : entries.get_ref<const Json::object_t&>()) {
+      if (used.contains(name) || inventory.is_users(name) || is_ignored(options, name)) continue;
+      fail<MismatchError>(file_.subject(), ": the type has no parameter ", excerpt(name),
+                          "; LoadOptions::ignore can pass over it");
+    }
+    if (measure) return bytes;
+    const std::size_t threads = options.weights ? options.threads : 1;
+    fill_parameters(fills, *choose_executor(options.executor, threads), options.progress, options.stop);
+    return bytes;
+  }
+
+ private:
+  [[nodiscard]] std::string text(const Json& object, std::string_view key) const {
+    return file_.field(object, key, Type::string).get<std::string>();
+  }
+
+  /// The stored values, and whether they are in panels.
+  [[nodiscard]] std::pair<MatrixData, bool> find(const Parameter& target, const Json& entry) const {
+    const Json& shape = file_.field(entry, "shape", Type::array);
+    if (!std::equal(shape.begin(), shape.end(), target.shape.begin(), target.shape.end())) {
+      fail<MismatchError>(file_.subject(), ": ", target.name, " has the shape ", shape_text(target.shape),
+                          " in the type, but ", excerpt(shape.dump()), " in the file");
+    }
+    const std::string name = text(entry, "format");
+    const bool in_panels = name != plain_floats;
+    if (in_panels && std::find(format_names.begin(), format_names.end(), name) == format_names.end()) {
+      fail<UnsupportedError>(file_.subject(), ": ", target.name, " has the unknown format ", excerpt(name));
+    }
+    const Format format = in_panels ? parse_format(name) : Format::f32;
+    const std::size_t bytes =
+        in_panels ? matrix_bytes(format, target.rows(), target.columns()) : target.size() * sizeof(float);
+    return {{.rows = target.rows(),
+             .columns = target.columns(),
+             .precise = target.keeps_format(),
+             .format = format,
+             .memory = file_.extent(entry, bytes)},
+            in_panels};
+  }
+
+  PackedFile file_;
+};
+
+}  // namespace gatefold::detail

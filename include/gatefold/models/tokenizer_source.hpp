@@ -1,0 +1,32 @@
+// Finds the tokenizer.json of any kind of checkpoint.
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "../io/file_kind.hpp"
+#include "../io/gguf.hpp"
+#include "../io/packed_file.hpp"
+#include "gguf_tokenizer.hpp"
+
+namespace gatefold::detail {
+
+inline Config tokenizer_of(const PackedFile& file) {
+  const std::string_view text = file.text("tokenizer");
+  if (text.empty()) file.refuse("was packed without a tokenizer");
+  return {parse_json_object(text, file.subject() + ": its tokenizer"), file.subject()};
+}
+
+/// `path` is a folder, its tokenizer.json, a GGUF file or a packed model. Throws `FileError` or `UnsupportedError`.
+template <class = void>
+[[gnu::cold]] Config tokenizer_at(const std::filesystem::path& path) {
+  const FileKind kind = kind_of(path);
+  if (kind == FileKind::packed) return tokenizer_of(PackedFile(path));
+  if (kind == FileKind::gguf) {
+    return {std::move(GgufTokenizer({read_gguf(path).metadata, shown(path)}).json), shown(path)};
+  }
+  const std::filesystem::path file = kind == FileKind::folder ? path / "tokenizer.json" : path;
+  return {read_json(file), shown(file)};
+}
+
+}  // namespace gatefold::detail
