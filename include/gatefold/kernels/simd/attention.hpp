@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <numbers>
 
 #include "../table.hpp"
 #include "product.hpp"
@@ -33,7 +34,7 @@ class OnlineAttention {
     using Work = AttentionTile::Work;
     constexpr std::size_t length = AttentionTile::segment_positions;
     for (std::size_t row = 0; tile_.work != Work::merge && row < rows_; ++row) {
-      add_scaled<A>(nullptr, tile_.queries + offset(row), tile_.scale, queries_ + row * padded_, tile_.cache.width);
+      add_scaled<A>(nullptr, tile_.queries + offset(row), tile_.scale * std::numbers::log2e_v<float>, queries_ + row * padded_, tile_.cache.width);
     }
     const std::uint64_t first = first_key(0) / length;
     if (tile_.work == Work::one_segment) {
@@ -53,6 +54,9 @@ class OnlineAttention {
   }
 
  private:
+  /// How far the last block is read ahead. The others have the next one prefetched.
+  static constexpr std::ptrdiff_t last_lead = 1024;
+
   /// A row's part of a state.
   struct Row {
     float* sums;
@@ -76,7 +80,8 @@ class OnlineAttention {
          start_ < begin + AttentionTile::segment_positions && start_ < tile_.position + tile_.tokens;
          start_ += cache_block) {
       block_ = block_at<A>(tile_.cache, start_);
-      lead_ = block_at<A>(tile_.cache, start_ + cache_block) - block_;
+      const bool last = start_ + cache_block >= tile_.position + tile_.tokens;
+      lead_ = last ? last_lead : block_at<A>(tile_.cache, start_ + cache_block) - block_;
       score();
       for (std::size_t token = 0; token < tile_.tokens; ++token) {
         const Slots slots = visible(token);
@@ -97,8 +102,8 @@ class OnlineAttention {
       return;
     }
     const float higher = *part.largest > *whole.largest ? *part.largest : *whole.largest;
-    const Floats<A> kept = exp<A>(*whole.largest - higher);
-    const Floats<A> added = exp<A>(*part.largest - higher);
+    const Floats<A> kept = exp2_to_zero<A>(*whole.largest - higher);
+    const Floats<A> added = exp2_to_zero<A>(*part.largest - higher);
     *whole.largest = higher;
     for (std::size_t at = 0; at < padded_ + lanes<A>; at += lanes<A>) {
       const Floats<A> before = Floats<A>::load_unaligned(whole.sums + at) * kept;
@@ -168,13 +173,14 @@ class OnlineAttention {
 
     const Row own = row_of(state_, row);
     Floats<A> largest(*own.largest);
+#pragma GCC unroll 4
     for (std::size_t at = 0; at < cache_block; at += lanes<A>) {
       largest = xsimd::max(largest, Floats<A>::load_unaligned(scores + at));
     }
     Floats<A> total = Floats<A>::load_unaligned(own.totals);
     if (xsimd::any(largest > *own.largest)) {
       const float higher = xsimd::reduce_max(largest);
-      const Floats<A> factor = exp<A>(*own.largest - higher);
+      const Floats<A> factor = exp2_to_zero<A>(*own.largest - higher);
       *own.largest = higher;
       total *= factor;
       for (float* sum = own.sums; sum < own.totals; sum += lanes<A>) {
@@ -182,8 +188,9 @@ class OnlineAttention {
       }
     }
     largest = *own.largest;
+#pragma GCC unroll 4
     for (std::size_t at = 0; at < cache_block; at += lanes<A>) {
-      const Floats<A> weights = exp<A>(Floats<A>::load_unaligned(scores + at) - largest);
+      const Floats<A> weights = exp2_to_zero<A>(Floats<A>::load_unaligned(scores + at) - largest);
       weights.store_unaligned(scores + at);
       total += weights;
     }

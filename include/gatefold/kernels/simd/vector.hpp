@@ -59,4 +59,12 @@ inline Floats<A> exp(Floats<A> x) {
   return xsimd::select(x < -64.0F, Floats<A>(0.0F), series * from_bits<A>((power + 127) << 23));
 }
 
+/// 2^x to 2e-7 for x up to 0, and 0 below -92. It takes two thirds of the instructions of `exp`.
+template <class A>
+inline Floats<A> exp2_to_zero(Floats<A> x) {
+  const Ints<A> power = xsimd::nearbyint_as_int(x);
+  const Floats<A> series = polynomial<A>(x - xsimd::to_float(power), 1.0F, 0.693146978F, 0.240222421F, 0.0555073375F, 0.00967151305F, 0.00132647273F);  // NOLINT(modernize-use-std-numbers): a fit
+  return xsimd::bitwise_andnot(series * from_bits<A>((power + 127) << 23), xsimd::bitwise_cast(x < -92.0F));
+}
+
 }  // namespace gatefold::detail::simd
