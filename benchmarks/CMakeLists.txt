@@ -1,2 +1,21 @@
 add_executable(layers_benchmark layers_benchmark.cpp)
 target_link_libraries(layers_benchmark PRIVATE gatefold_compiled gatefold_warnings benchmark::benchmark)
+
+# These two are compiled for the machine that builds them.
+if(MSVC OR CMAKE_CROSSCOMPILING OR NOT CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")
+  return()
+endif()
+
+add_executable(limits limits.cpp)
+target_link_libraries(limits PRIVATE gatefold::gatefold gatefold_warnings)
+target_compile_options(limits PRIVATE -march=native)
+
+find_package(Eigen3 3.4 CONFIG QUIET)
+if(Eigen3_FOUND)
+  add_executable(small_layer small_layer.cpp)
+  target_link_libraries(small_layer PRIVATE gatefold_compiled gatefold_warnings Eigen3::Eigen)
+  # g++ 12 warns about the deliberately undefined vectors inside its own AVX-512 intrinsics.
+  target_compile_options(small_layer PRIVATE -march=native $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized -Wno-uninitialized>)
+else()
+  message(STATUS "The benchmark small_layer is left out: it needs Eigen 3.4")
+endif()

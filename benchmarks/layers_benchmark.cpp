@@ -150,7 +150,7 @@ void add_products(const char* name) {
   const auto id = [](gf::Format format) { return static_cast<std::int64_t>(format); };
   benchmark::RegisterBenchmark(name, products<L>)
       ->ArgNames({"format", "tokens"})
-      ->ArgsProduct({{id(gf::Format::f32), id(gf::Format::bf16), id(gf::Format::q8)}, {1, 32, 512}})
+      ->ArgsProduct({{id(gf::Format::f32), id(gf::Format::bf16), id(gf::Format::q8), id(gf::Format::q4)}, {1, 32, 512}})
       ->UseRealTime();
 }
 

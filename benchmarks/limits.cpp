@@ -80,9 +80,12 @@ Ints small_dot(Ints sum, Ints x) {
 int main(int argc, char** argv) {
   gatefold::ThreadPool pool(argc > 1 ? std::strtoul(argv[1], nullptr, 10) : 0);
   const double floats = peak(pool, 1, [](Ints sum, Ints x) {
-    return simd::bits_of<A>(simd::multiply_add<A>(simd::from_bits<A>(x), simd::from_bits<A>(x), simd::from_bits<A>(sum)));
+    return simd::bits_of<A>(
+        simd::multiply_add<A>(simd::from_bits<A>(x), simd::from_bits<A>(x), simd::from_bits<A>(sum)));
   });
   const double bytes = peak(pool, 4, [](Ints sum, Ints x) { return Isa::dot_bytes(sum, x, x); });
   const double nibbles = peak(pool, 4, [](Ints sum, Ints x) { return small_dot(sum, x); });
-  std::printf(R"({"read": %.1f, "32": %.0f, "8": %.0f, "4": %.0f})" "\n", read_rate(pool), floats, bytes, nibbles);
+  std::printf(R"({"read": %.1f, "32": %.0f, "8": %.0f, "4": %.0f})"
+              "\n",
+              read_rate(pool), floats, bytes, nibbles);
 }

@@ -10,6 +10,7 @@ add_library(tiny_models STATIC support/models.cpp)
 target_link_libraries(tiny_models PUBLIC test_settings)
 add_executable(gatefold_tests main.cpp support/allocations.cpp size_errors.cpp snippets.cpp ${sources})
 target_link_libraries(gatefold_tests PRIVATE tiny_models doctest::doctest)
+set_source_files_properties(kernels/emulated_test.cpp PROPERTIES COMPILE_DEFINITIONS XSIMD_WITH_EMULATED=1)
 gatefold_model_type(gatefold_tests CHECKPOINT fixtures/checkpoints/granitemoe NAME Generated HEADER generated_type.hpp)
 
 foreach(room IN ITEMS core kernels layers moe io models text)

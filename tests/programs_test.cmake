@@ -63,6 +63,15 @@ prints("^${out}$" tiny_generate ${m} --prompt fox --max-tokens 3 --temperature 5
 prints("." tiny_generate ${m} --prompt fox --max-tokens 9 --temperature 1 --seed 4 --weights q8)
 prints("\"decode\":[1-9].*\"prefill\":[1-9]" tiny_bench ${m} -p 20 -n 4 -d 9 --text text)
 
+prints("\"profile\":.*\"attention\":.*\"experts\":" tiny_bench ${m} -p 20 -n 4 --profile --cache q8)
+
+prints("^perplexity" tiny_score ${m} --text text --weights q4)
+set(rounded "${out}")
+prints("^$" tiny_pack ${m} --weights q4 --out model.packed)
+prints("^${rounded}$" tiny_score --model model.packed --text text)
+prints("." tiny_generate --model "${fixtures}/gguf/granitemoe-00001-of-00003.gguf" --prompt fox --max-tokens 9)
+
+refuses("nowhere" tiny_pack ${m} --out nowhere/model.packed)
 refuses("--model is required" tiny_bench)
 refuses("nowhere" tiny_generate --model nowhere --prompt a)
 refuses("the context is full" tiny_generate ${m} --prompt a --context 3)

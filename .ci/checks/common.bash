@@ -32,17 +32,25 @@ expect_paths() {
   [[ $found == "$1 ok" ]] || fail "expected the paths '$1' from ${*:2}, which printed '$found'"
 }
 
-# The linker keeps one copy of a weak symbol. If a path's object shared one, old CPUs could get its new instructions.
-# no_shared_code NM LIBRARY_OBJECTS...
+# A line for each function that has a section of its own: its name, and its machine code.
+inline_functions() {
+  "$1" -s "$2" | awk '/^Contents of section/ { wanted = $4 ~ /^\.text\._Z/; if (wanted) printf "\n%s ", $4; next }
+    wanted { printf "%s%s%s%s", $2, $3, $4, $5 } END { print "" }' | grep . || true
+}
+
+# The linker keeps one copy of an inline function. If a path's copy differed, old CPUs could get its new instructions.
+# no_shared_code OBJDUMP LIBRARY_OBJECTS...
 no_shared_code() {
-  local object shared
-  (($# > 3)) || fail "no objects to compare"
-  shared=$(for object in "${@:2}"; do "$1" --defined-only "$object" | awk '$2 ~ /^[WT]$/ {print $3}'; done | sort | uniq -d)
+  local object paths=0
+  for object in "${@:2}"; do inline_functions "$1" "$object"; done | LC_ALL=C sort -u | cut -d ' ' -f 1 | uniq -d >differing
   for object in "${@:2}"; do
     [[ $object == *_paths/* ]] || continue
-    ! "$1" --defined-only "$object" | awk '{print $3}' | grep -Fxf <(echo "${shared:-none}") | grep -v __clang_call_terminate ||
-      fail "$object shares the functions above with another unit"
+    inline_functions "$1" "$object" | cut -d ' ' -f 1 >own
+    [[ -s own ]] || fail "no functions were found in $object"
+    ! grep -Fxf differing own || fail "$object shares the functions above with another unit"
+    paths=$((paths + 1))
   done
+  ((paths > 1)) || fail "no paths to compare"
 }
 
 # The files of the project, committed or not, as a new folder.

@@ -220,6 +220,10 @@ TEST_CASE("shards come from the index") {
   };
 
   SUBCASE("through the links of the Hugging Face cache") {
+#ifdef _WIN32
+    MESSAGE("SKIPPED: making a link takes a privilege on Windows");
+    return;
+#endif
     fs::create_symlink("../blob", folder / "two.safetensors");
     place_b("two.safetensors");
     const TensorFiles files(folder);

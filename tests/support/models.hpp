@@ -36,6 +36,17 @@ using TinyTiedLlama = Llama<DecoderShape{.vocabulary = 331,
 using TinyMixtral = Mixtral<sparse_shape(false)>;
 using TinyGranite = GraniteMoe<sparse_shape(true)>;
 
+using MixedLlama = Llama<DecoderShape{.vocabulary = 331,
+                                      .width = 512,
+                                      .layers = 2,
+                                      .heads = {.query = 2, .kv = 1, .width = 16},
+                                      .hidden = 32,
+                                      .tied = true}>;
+
+inline std::filesystem::path gguf(const std::string& name) {
+  return std::filesystem::path(GATEFOLD_FIXTURES) / "gguf" / name;
+}
+
 inline std::filesystem::path checkpoint(const std::string& name) {
   return std::filesystem::path(GATEFOLD_FIXTURES) / "checkpoints" / name;
 }

@@ -100,8 +100,9 @@ struct Inventory {
       const auto found = structure.find(part);
       return found != structure.end() && found->second == kind;
     };
-    return is_in("embedding.weight", "Decoder") || is_in("head.weight", "Decoder") || is_in("value.weight", "Attention") ||
-           is_in("attention.key.weight", "MoE", "ffn") || is_in("attention.output.weight", "MoE", "ffn");
+    return is_in("embedding.weight", "Decoder") || is_in("head.weight", "Decoder") ||
+           is_in("value.weight", "Attention") || is_in("attention.key.weight", "MoE", "ffn") ||
+           is_in("attention.output.weight", "MoE", "ffn");
   }
 };
 

@@ -34,7 +34,8 @@ class OnlineAttention {
     using Work = AttentionTile::Work;
     constexpr std::size_t length = AttentionTile::segment_positions;
     for (std::size_t row = 0; tile_.work != Work::merge && row < rows_; ++row) {
-      add_scaled<A>(nullptr, tile_.queries + offset(row), tile_.scale * std::numbers::log2e_v<float>, queries_ + row * padded_, tile_.cache.width);
+      add_scaled<A>(nullptr, tile_.queries + offset(row), tile_.scale * std::numbers::log2e_v<float>,
+                    queries_ + row * padded_, tile_.cache.width);
     }
     const std::uint64_t first = first_key(0) / length;
     if (tile_.work == Work::one_segment) {

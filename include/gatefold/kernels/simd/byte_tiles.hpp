@@ -96,8 +96,10 @@ struct NarrowTiles {
   static constexpr std::size_t max_sums(std::size_t /*tokens*/) { return 2 * max_tokens; }
 
   [[gnu::always_inline]] static Ints<A> add(Ints<A> sums, Ints<A> weights, Ints<A> inputs) {
-    if constexpr (Isa<A>::short_sums) return Isa<A>::add_pairs(sums, weights, inputs);
-    else return Isa<A>::dot_bytes(sums, weights, inputs);
+    if constexpr (Isa<A>::short_sums)
+      return Isa<A>::add_pairs(sums, weights, inputs);
+    else
+      return Isa<A>::dot_bytes(sums, weights, inputs);
   }
 
   template <std::size_t Tokens, std::size_t Vectors>
@@ -125,7 +127,8 @@ struct NarrowTiles {
           }
         }
 
-        const float* factors = reinterpret_cast<const float*>(block + offsetof(UnpackedBlock, factors)) + group * 2 * panel_rows;
+        const float* factors =
+            reinterpret_cast<const float*>(block + offsetof(UnpackedBlock, factors)) + group * 2 * panel_rows;
 #pragma GCC unroll 8
         for (std::size_t t = 0; t < Tokens; ++t) {
           const Floats<A> scale(input(t)->scale);
@@ -135,7 +138,8 @@ struct NarrowTiles {
             if constexpr (Isa<A>::short_sums) dots[t][v] = Isa<A>::join_pairs(dots[t][v]);
             Floats<A>& sum = sums.of[t][v];
             sum = multiply_add<A>(Floats<A>::load_aligned(factors + panel_rows + v * lanes<A>), total, sum);
-            sum = multiply_add<A>(xsimd::to_float(dots[t][v]), Floats<A>::load_aligned(factors + v * lanes<A>) * scale, sum);
+            sum = multiply_add<A>(xsimd::to_float(dots[t][v]), Floats<A>::load_aligned(factors + v * lanes<A>) * scale,
+                                  sum);
           }
         }
       }

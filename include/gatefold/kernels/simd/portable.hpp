@@ -150,7 +150,7 @@ Floats<A> multiply_add(Floats<A> a, Floats<A> b, Floats<A> c) {
 template <class A>
 Ints<A> pinned(Ints<A> values) {
 #if defined(__GNUC__) && defined(__x86_64__)
-  __asm__("" : "+v"(values.data));
+  if constexpr (!requires { values.data.size(); }) __asm__("" : "+v"(values.data));  // unless it is emulated
 #endif
   return values;
 }

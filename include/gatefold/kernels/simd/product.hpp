@@ -31,7 +31,8 @@ struct Cover {
   }
 
   /// The `rows` rows of the tile's panel that start at `row`, for the tokens from `token` on.
-  static void run(const Product& product, std::size_t row, std::size_t rows, std::size_t token, Tile<A>& tile, Prefetcher<A>& prefetcher) {
+  static void run(const Product& product, std::size_t row, std::size_t rows, std::size_t token, Tile<A>& tile,
+                  Prefetcher<A>& prefetcher) {
     for (; token + Tokens <= product.tokens; token += Tokens) {
       const std::byte* inputs[Tokens];
       for (std::size_t t = 0; t < Tokens; ++t) {
@@ -71,7 +72,7 @@ void multiply(const Product& product) {
   for (std::size_t row = 0; row < product.rows; row += panel_rows, tile.panel += product.panel_stride) {
     const std::size_t left = product.rows - row;
     // Several passes share the fetching of the next panel, so that memory is busy all the time and no pass waits.
-    std::size_t lead = passes == 1 ? prefetch_distance : product.panel_stride;
+    std::size_t lead = passes == 1 ? prefetch_distance<A> : product.panel_stride;
     if (product.lead != 0) lead = static_cast<std::size_t>(product.lead);
     prefetcher.address = reinterpret_cast<std::uintptr_t>(tile.panel) + lead;
     if (passes > 1 && left <= panel_rows && product.next != nullptr) {
@@ -101,7 +102,7 @@ void multiply_unpacked(const Product& product, const Reader<A>& reader) {
       const std::size_t count = left < span_blocks ? left : span_blocks;
       tile.columns = count * block_columns;
       tile.accumulate = column > 0;
-      prefetcher.address = reinterpret_cast<std::uintptr_t>(span) + coding.span_bytes + prefetch_distance / 2;
+      prefetcher.address = reinterpret_cast<std::uintptr_t>(span) + coding.span_bytes + prefetch_distance<A>;
       prefetcher = reader.unpack(span, count, blocks, prefetcher);
       part.inputs = product.inputs + column / block_columns * sizeof(InputBlock);
       Cover<A, Tiles>::run(part, row, rows, 0, tile, prefetcher);
@@ -114,9 +115,10 @@ void multiply_streamed(const Product& product, const Reader<A>& reader) {
   const std::byte* inputs = product.inputs + (product.picks != nullptr ? product.picks[0] : 0) * product.input_stride;
   for (std::size_t row = 0; row < product.rows; row += panel_rows) {
     alignas(64) float sums[panel_rows] = {};
-    reader.stream(product.panels + row / panel_rows * product.panel_stride,
-           reinterpret_cast<const InputBlock*>(inputs), (product.columns + block_columns - 1) / block_columns, sums);
-    std::memcpy(product.out + row, sums, (product.rows - row < panel_rows ? product.rows - row : panel_rows) * sizeof(float));
+    reader.stream(product.panels + row / panel_rows * product.panel_stride, reinterpret_cast<const InputBlock*>(inputs),
+                  (product.columns + block_columns - 1) / block_columns, sums);
+    std::memcpy(product.out + row, sums,
+                (product.rows - row < panel_rows ? product.rows - row : panel_rows) * sizeof(float));
   }
 }
 

@@ -11,8 +11,10 @@
 
 namespace gatefold::detail::simd {
 
-/// How far a single pass reads ahead of itself. Tuned for decoding from main memory on Skylake-SP and Zen 3.
-inline constexpr std::size_t prefetch_distance = 4096;
+/// How far a single pass reads ahead of itself. Tuned for decoding from main memory on Skylake-SP with AVX-512, and on
+/// Zen 3.
+template <class A>
+inline constexpr std::size_t prefetch_distance = lanes<A> == 16 ? 4096 : 2048;
 
 /// What a tile works on.
 template <class A>
@@ -73,8 +75,8 @@ struct FloatTiles {
   }
 
   template <bool Odd, std::size_t Tokens, std::size_t Vectors>
-  [[gnu::always_inline]] static void add_column(Sums<A, Tokens, Vectors>& sums, const Tile<A>& tile, Prefetcher<A>& prefetcher, const Element* pair,
-                                                std::size_t column) {
+  [[gnu::always_inline]] static void add_column(Sums<A, Tokens, Vectors>& sums, const Tile<A>& tile,
+                                                Prefetcher<A>& prefetcher, const Element* pair, std::size_t column) {
     Floats<A> w[Vectors];
 #pragma GCC unroll 8
     for (std::size_t v = 0; v < Vectors; ++v) w[v] = weights<Odd>(pair, v * lanes<A>);

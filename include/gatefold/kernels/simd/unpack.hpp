@@ -56,7 +56,8 @@ class ReaderOf {
   }
 
   /// `kind` is 0 for the scales and 1 for the minimums, which for a format without any stand for its zero.
-  [[gnu::always_inline]] static Floats<A> factors(const std::byte* span, const std::byte* block, std::size_t group, std::size_t kind, std::size_t row) {
+  [[gnu::always_inline]] static Floats<A> factors(const std::byte* span, const std::byte* block, std::size_t group,
+                                                  std::size_t kind, std::size_t row) {
     const std::size_t own = coding.minimums ? kind : 0;
     const std::byte* stored = block + (coding.minimums ? 2 * group + kind : group) * coding.scale_bytes;
     Floats<A> result;
@@ -77,7 +78,8 @@ class ReaderOf {
       for (std::size_t row = 0; row < panel_rows; row += lanes<A>) {
 #pragma GCC unroll 8
         for (std::size_t quad = 0; quad < block_quads; ++quad) {
-          store_bits<A>(levels(block, row, quad) + (centred ? (128 - coding.zero) * 0x01010101 : 0), out->levels[quad][row]);
+          store_bits<A>(levels(block, row, quad) + (centred ? (128 - coding.zero) * 0x01010101 : 0),
+                        out->levels[quad][row]);
           if (quad * panel_rows < unpack_prefetches * lanes<A>) prefetcher.next();
         }
 #pragma GCC unroll 4
@@ -92,7 +94,8 @@ class ReaderOf {
   /// Levels that need all of a byte must be signed for some CPUs.
   static constexpr bool flipped = looked_up && Isa<A>::signed_weights;
 
-  [[gnu::always_inline]] static Ints<A> dot(const std::byte* block, std::size_t row, std::size_t group, const Ints<A> (&x)[block_quads]) {
+  [[gnu::always_inline]] static Ints<A> dot(const std::byte* block, std::size_t row, std::size_t group,
+                                            const Ints<A> (&x)[block_quads]) {
     constexpr bool in_shorts = Isa<A>::short_sums && coding.zero <= 32;
     constexpr std::size_t run = groups == 1 && in_shorts && coding.bits < 6 ? block_quads : block_quads / 2;
     Ints<A> whole(0);
@@ -101,8 +104,10 @@ class ReaderOf {
     for (std::size_t step = 0; step < block_quads / groups; ++step) {
       const std::size_t quad = group * block_quads / groups + step;
       const Ints<A> w = levels(block, row, quad) ^ (flipped ? ~0x7f7f7f7f : 0);
-      if constexpr (in_shorts) part = Isa<A>::add_pairs(part, w, x[quad]);
-      else part = Isa<A>::dot_bytes(part, w, x[quad]);
+      if constexpr (in_shorts)
+        part = Isa<A>::add_pairs(part, w, x[quad]);
+      else
+        part = Isa<A>::dot_bytes(part, w, x[quad]);
       if ((step + 1) % run != 0) continue;
       if constexpr (in_shorts) part = Isa<A>::join_pairs(part);
       whole += part;
@@ -123,17 +128,20 @@ class ReaderOf {
 #pragma GCC unroll 8
       for (std::size_t quad = 0; quad < block_quads; ++quad) x[quad] = Isa<A>::broadcast_bits(input.values + 4 * quad);
       const Ints<A> offset(centred ? (input.offset >> 7) * (coding.zero - (flipped ? 128 : 0)) : 0);
-      Prefetcher<A> prefetcher{reinterpret_cast<std::uintptr_t>(block) + prefetch_distance, cache_line};
+      Prefetcher<A> prefetcher{reinterpret_cast<std::uintptr_t>(block) + prefetch_distance<A>, cache_line};
       for (std::size_t row = 0; row < panel_rows; row += lanes<A>) {
 #pragma GCC unroll 8
-        for (std::size_t line = 0; line * cache_line * panel_rows < (coding.block_bytes + coding.steps_bytes) * lanes<A>; ++line) {
+        for (std::size_t line = 0;
+             line * cache_line * panel_rows < (coding.block_bytes + coding.steps_bytes) * lanes<A>; ++line) {
           prefetcher.next();
         }
         Floats<A> sum = Floats<A>::load_aligned(sums + row);
 #pragma GCC unroll 2
         for (std::size_t group = 0; group < groups; ++group) {
-          if constexpr (!centred) sum = multiply_add<A>(factors(span, block, group, 1, row), input.totals[groups == 1 ? 2 : group], sum);
-          sum = multiply_add<A>(xsimd::to_float(dot(block, row, group, x) + offset), factors(span, block, group, 0, row) * input.scale, sum);
+          if constexpr (!centred)
+            sum = multiply_add<A>(factors(span, block, group, 1, row), input.totals[groups == 1 ? 2 : group], sum);
+          sum = multiply_add<A>(xsimd::to_float(dot(block, row, group, x) + offset),
+                                factors(span, block, group, 0, row) * input.scale, sum);
         }
         sum.store_aligned(sums + row);
       }

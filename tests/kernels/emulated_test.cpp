@@ -1,0 +1,104 @@
+// The widest tiles and the AMX path on any CPU: 16 emulated lanes, and the matrix unit in plain C++.
+#include <doctest/doctest.h>
+
+#include <gatefold/kernels/simd/product.hpp>
+
+#include "support/kernels.hpp"
+
+using namespace gatefold;
+using namespace gatefold::detail;
+using namespace gatefold::test;
+
+namespace {
+
+using Wide = xsimd::emulated<512>;
+
+/// The instructions as Intel's manual describes them. It throws where the CPU would fault.
+struct PlainUnit {
+  static inline simd::TileShapes shapes{};
+  static inline std::uint8_t tiles[8][16][64];
+  static inline std::size_t dots = 0;
+
+  static void require(bool valid) {
+    if (!valid) throw std::logic_error("invalid opcode");
+  }
+
+  static void configure(const simd::TileShapes& given) {
+    shapes = given;
+    for (std::size_t tile = 0; tile < 16; ++tile) {
+      require(given.rows[tile] <= (tile < 8 ? 16 : 0) && given.row_bytes[tile] <= 64);
+      require((given.rows[tile] == 0) == (given.row_bytes[tile] == 0));
+    }
+    require(given.palette == 1 && std::ranges::count(given.reserved, 0) == 15);
+  }
+
+  static void release() { shapes = {}; }
+
+  template <int To>
+  static void zero() {
+    require(shapes.rows[To] != 0);
+    std::memset(tiles[To], 0, sizeof tiles[To]);
+  }
+
+  template <int To>
+  static void load(const void* at, std::size_t stride) {
+    zero<To>();
+    for (std::size_t row = 0; row < shapes.rows[To]; ++row) {
+      std::memcpy(tiles[To][row], static_cast<const std::byte*>(at) + row * stride, shapes.row_bytes[To]);
+    }
+  }
+
+  template <int From>
+  static void store(void* at, std::size_t stride) {
+    require(shapes.rows[From] != 0);
+    for (std::size_t row = 0; row < shapes.rows[From]; ++row) {
+      std::memcpy(static_cast<std::byte*>(at) + row * stride, tiles[From][row], shapes.row_bytes[From]);
+    }
+  }
+
+  template <int Sums, int Signed, int Unsigned>
+  static void dot() {
+    require(shapes.rows[Sums] != 0 && shapes.rows[Sums] == shapes.rows[Signed]);
+    require(shapes.row_bytes[Sums] == shapes.row_bytes[Unsigned] &&
+            shapes.row_bytes[Signed] == 4 * shapes.rows[Unsigned]);
+    for (std::size_t m = 0; m < shapes.rows[Sums]; ++m) {
+      for (std::size_t n = 0; n < shapes.row_bytes[Sums]; n += 4) {
+        std::int32_t sum = 0;
+        std::memcpy(&sum, &tiles[Sums][m][n], sizeof sum);
+        for (std::size_t k = 0; k < shapes.row_bytes[Signed]; ++k) {
+          sum += static_cast<std::int8_t>(tiles[Signed][m][k]) * tiles[Unsigned][k / 4][n + k % 4];
+        }
+        std::memcpy(&tiles[Sums][m][n], &sum, sizeof sum);
+      }
+    }
+    ++dots;
+  }
+};
+
+Kernels with_product(void (*product)(const Product&)) {
+  Kernels kernels = find_kernels();
+  kernels.product[static_cast<std::size_t>(Format::q8)] = product;
+  return kernels;
+}
+
+}  // namespace
+
+TEST_CASE("the AMX tiles follow the formula, and give the bits of the 16-lane tiles") {
+  const Kernels amx = with_product(simd::multiply_on_amx<Wide, PlainUnit>);
+  const Kernels plain = with_product(simd::multiply_quantized<Wide>);
+  for (const Format format : {Format::q8, Format::q4, Format::q8_0, Format::q4_k, Format::q6_k, Format::iq4_nl}) {
+    const std::size_t columns = coding_of(format).scales == Scales::stepped ? 512 : 288;
+    const Packed packed = Packed::of_random_bits(format, 33, columns);
+    const std::vector<float> inputs = noise(27 * columns, 4);  // tiles of 16, 8, 2 and 1
+    PlainUnit::dots = 0;
+    const std::vector<float> all = packed.times(amx, inputs);
+    INFO(name_of(format));
+    CHECK((PlainUnit::dots > 0) == (coding_of(format).group == block_columns));
+    CHECK(PlainUnit::shapes.palette == 0);
+    CHECK(error_of(all, product(packed.as_seen(amx, inputs), doubles(packed.values()), columns)) < f32_error);
+    for (const std::size_t tokens : {1U, 11U}) {
+      CHECK(
+          same_bits(packed.times(plain, std::span(inputs).first(tokens * columns)), std::span(all).first(tokens * 33)));
+    }
+  }
+}

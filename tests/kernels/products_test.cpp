@@ -1,0 +1,148 @@
+// Matrix products in every format against a plain f64 formula, on every path that this CPU has.
+#include <doctest/doctest.h>
+
+#include "support/kernels.hpp"
+
+using namespace gatefold;
+using namespace gatefold::detail;
+using namespace gatefold::test;
+
+namespace {
+
+/// Blocks of which every rounded value is at an end of its range.
+std::vector<float> extreme_blocks(std::size_t count, std::uint64_t seed, float size) {
+  std::vector<float> values;
+  while (count-- > 0) {
+    float block[block_columns];
+    std::ranges::transform(noise(block_columns, seed + count), block,
+                           [&](float x) { return std::copysign(size / 32, x); });
+    hadamard(block);
+    std::ranges::transform(block, rotation_signs, std::back_inserter(values), std::multiplies());
+  }
+  return values;
+}
+
+constexpr Format rounded_formats[] = {Format::q8, Format::q6, Format::q4};
+
+}  // namespace
+
+TEST_CASE("the paths of this run") {
+  std::string names;
+  for (const std::string_view name : simd_paths()) names += concat(" ", name);
+  MESSAGE("tested:", names);
+  CHECK(find_kernels().name == simd_paths().front());
+  CHECK_REFUSED(InputError, "no SIMD path \"mmx\"", find_kernels("mmx"));
+}
+
+TEST_CASE("a product is the sum of its stored values, and the same for a token in any batch") {
+  on_each_path([](const Kernels& kernels) {
+    for (const Format format : {Format::f32, Format::f16, Format::bf16, Format::q8, Format::q6, Format::q4}) {
+      for (const auto [rows, columns] : {std::array<std::size_t, 2>{1, 1}, {5, 3}, {32, 64}, {47, 33}, {72, 331}}) {
+        Packed(kernels, format, noise(rows * columns, 1), columns).check_product(kernels, noise(19 * columns, 2));
+      }
+    }
+  });
+}
+
+TEST_CASE("so is one with any bits of any quantised format") {
+  for (const Format format : formats_from(Format::q8)) {
+    const std::size_t columns = coding_of(format).scales == Scales::stepped ? 512 : 288;
+    const Packed packed = Packed::of_random_bits(format, 37, columns);
+    on_each_path([&](const Kernels& kernels) { packed.check_product(kernels, noise(19 * columns, 3)); });
+  }
+}
+
+TEST_CASE("the highest and lowest levels do not saturate with the largest inputs") {
+  std::vector<float> inputs;
+  for (const auto& [even, odd] : {std::pair{1.0F, 1.0F}, {-1.0F, -1.0F}, {1.0F, 0.0F}, {0.0F, -1.0F}, {1.0F, -1.0F}}) {
+    for (std::size_t column = 0; column < 256; ++column) inputs.push_back(1e20F * (column % 2 == 0 ? even : odd));
+  }
+  for (const Format format : formats_from(Format::q8_0)) {
+    for (const int level : {0, 7, 255}) {  // 7 is the largest of mxfp4
+      const Packed packed = Packed::of_random_bits(format, 9, 256, level);
+      on_each_path([&](const Kernels& kernels) { packed.check_product(kernels, inputs); });
+    }
+  }
+}
+
+TEST_CASE("each format keeps weights to its precision") {
+  const std::vector<float> weights = noise(std::size_t{47} * 75, 3);
+  on_each_path([&](const Kernels& kernels) {
+    CHECK(Packed(kernels, Format::f32, weights, 75).values() == weights);
+    CHECK(error_of(Packed(kernels, Format::f16, weights, 75).values(), weights) <= 0x1p-11);
+    CHECK(error_of(Packed(kernels, Format::bf16, weights, 75).values(), weights) <= 0x1p-8);
+    for (const Format format : rounded_formats) {
+      // The rotation makes the errors normal, with a deviation of about 0.37 of the largest weight by the levels.
+      CHECK(error_of(Packed(kernels, format, weights, 75).values(), weights) <= 5 * 0.37 / coding_of(format).zero);
+    }
+  });
+}
+
+TEST_CASE("our formats have less error than scaling each block by its largest weight, and much less with outliers") {
+  for (const auto& [outlier, share] : {std::pair{1.0F, 0.9}, {30.0F, 0.5}}) {
+    std::vector<float> weights = noise(std::size_t{64} * 256, 4, 0.02F);
+    for (std::uint64_t term = 5; term < 16; ++term) {  // twelve terms are as good as normal
+      std::ranges::transform(weights, noise(weights.size(), term, 0.02F), weights.begin(), std::plus());
+    }
+    for (std::size_t at = 7; at < weights.size(); at += 32) weights[at] *= outlier;
+    for (const Format format : rounded_formats) {
+      const std::vector<float> ours = Packed(find_kernels(), format, weights, 256).values();
+      double our_error = 0;
+      double plain_error = 0;
+      for (std::size_t at = 0; at < weights.size(); ++at) {
+        double scale = 0;
+        for (const float weight : std::span(weights).subspan(at / 32 * 32, 32)) {
+          scale = std::max(scale, std::abs(weight) / (coding_of(format).zero - 1.0));
+        }
+        plain_error += std::pow(std::round(weights[at] / scale) * scale - weights[at], 2);
+        our_error += std::pow(ours[at] - weights[at], 2);
+      }
+      INFO(name_of(format), " with an outlier of ", outlier);
+      CHECK(our_error < share * plain_error);
+    }
+  }
+}
+
+TEST_CASE("rotated sums do not saturate, whatever the signs and sizes") {
+  on_each_path([](const Kernels& kernels) {
+    for (const Format format : rounded_formats) {
+      for (const float size : {1e-2F, 1.0F, 1e5F}) {
+        const std::vector<float> inputs = extreme_blocks(80, 200, 1e20F);
+        const std::vector<float> weights = extreme_blocks(80, 100, size);
+        const Packed packed(kernels, format, weights, 64);
+        CHECK(error_of(packed.values(), weights) < 1.0 / coding_of(format).zero);
+        packed.check_product(kernels, inputs);
+      }
+    }
+  });
+}
+
+TEST_CASE("our formats pass on zeros and what is not a number, and refuse weights beyond their scales") {
+  on_each_path([](const Kernels& kernels) {
+    for (const Format format : rounded_formats) {
+      CHECK(Packed(kernels, format, std::vector<float>(40), 40).times(kernels, noise(40, 1)) == std::vector{0.0F});
+      const Packed packed(kernels, format, noise(40, 7), 40);
+      const Packed spare(format, 1, 40);
+      std::vector<float> inputs(40);
+      CHECK(packed.times(kernels, inputs) == std::vector{0.0F});
+      for (std::size_t at = 0; at < inputs.size(); ++at) {
+        inputs[at] = at % 3 == 0 ? INFINITY : NAN;
+        CHECK_FALSE(std::isfinite(packed.times(kernels, inputs)[0]));
+        CHECK_FALSE(pack_panel(kernels, format, inputs.data(), 1, 40, spare.memory.data()));
+        inputs[at] = 1e7F;
+        CHECK_FALSE(pack_panel(kernels, format, inputs.data(), 1, 40, spare.memory.data()));
+        inputs[at] = 0;
+      }
+    }
+  });
+}
+
+TEST_CASE("f16 weights of every size are read exactly") {
+  std::vector<float> weights(0x7c00);
+  for (std::uint16_t bits = 0; bits < 0x7c00; ++bits) {
+    weights[bits] = static_cast<float>(F16{bits}) * (bits % 2 == 0 ? 1.0F : -1.0F);
+  }
+  on_each_path([&](const Kernels& kernels) {
+    CHECK(Packed(kernels, Format::f16, weights, 1).times(kernels, std::vector{1.0F}) == weights);
+  });
+}

@@ -1,0 +1,127 @@
+// Matrices of every format for the kernels' tests, and what a product with them must give.
+#pragma once
+
+#include <doctest/doctest.h>
+
+#include <gatefold/kernels/multiply.hpp>
+#include <gatefold/kernels/paths.hpp>
+
+#include "numbers.hpp"
+
+namespace gatefold::test {
+
+template <class Body>
+void on_each_path(const Body& body) {
+  for (const detail::Kernels* kernels : detail::usable_kernels()) {
+    INFO("path: ", std::string(kernels->name));
+    body(*kernels);
+  }
+}
+
+inline std::vector<Format> formats_from(Format first) {
+  std::vector<Format> formats;
+  for (auto at = static_cast<std::size_t>(first); at < detail::format_names.size(); ++at) {
+    formats.push_back(static_cast<Format>(at));
+  }
+  return formats;
+}
+
+struct Packed {
+  detail::Buffer memory;
+  detail::PackedMatrix matrix;
+
+  Packed(Format format, std::size_t rows, std::size_t columns)
+      : memory(detail::matrix_bytes(format, rows, columns)), matrix{memory.data(), format, rows, columns} {}
+
+  Packed(const detail::Kernels& kernels, Format format, const std::vector<float>& weights, std::size_t columns)
+      : Packed(format, weights.size() / columns, columns) {
+    for (std::size_t row = 0; row < matrix.rows; row += detail::panel_rows) {
+      REQUIRE(pack_panel(kernels, format, &weights[row * columns], std::min(detail::panel_rows, matrix.rows - row),
+                         columns, panel_of(row)));
+    }
+  }
+
+  /// Every stored bit is random, within the ranges of GGUF. With `level`, all levels are that, as far as it fits.
+  static Packed of_random_bits(Format format, std::size_t rows, std::size_t columns, int level = -1) {
+    using namespace detail;
+    Packed packed(format, rows, columns);
+    const Coding& coding = coding_of(format);
+    std::uint64_t drawn = 0;
+    const auto draw = [&] { return static_cast<std::uint32_t>(random_bits(5, drawn++)); };
+    const auto half = [&] { return F16::from(noise(1, draw())[0]); };
+    for (std::size_t row = 0; row < rows; ++row) {
+      RowBlock block{};
+      for (std::size_t index = 0; index * block_columns < columns; ++index) {
+        for (F16& step : block.steps) step = index % span_blocks == 0 ? half() : step;
+        for (std::uint32_t& quad : block.quads) {
+          quad = (level < 0 ? draw() : static_cast<std::uint32_t>(level) * 0x01010101U) & byte_mask(coding.bits);
+        }
+        for (std::size_t at = 0; at < 4; ++at) {
+          const std::uint32_t byte = coding.scales == Scales::exponent ? 124 + draw() % 8 : draw() % 256;
+          block.factors[at / 2][at % 2] = coding.scales == Scales::f16 ? half().bits : static_cast<std::uint16_t>(byte);
+        }
+        put_block(coding, packed.panel_of(row), row % panel_rows, index, block);
+      }
+    }
+    return packed;
+  }
+
+  [[nodiscard]] std::byte* panel_of(std::size_t row) const {
+    return memory.data() + (matrix.panel_of(row) - matrix.data);
+  }
+
+  [[nodiscard]] std::vector<float> values() const {
+    std::vector<float> result(matrix.rows * matrix.columns);
+    for (std::size_t row = 0; row < matrix.rows; ++row) unpack_row(matrix, row, &result[row * matrix.columns]);
+    return result;
+  }
+
+  [[nodiscard]] std::vector<float> times(const detail::Kernels& kernels, std::span<const float> rows) const {
+    const std::size_t tokens = rows.size() / matrix.columns;
+    std::vector<float> result(tokens * matrix.rows);
+    const detail::Buffer scratch(detail::multiply_scratch(tokens, matrix.columns));
+    detail::multiply({&kernels, nullptr, 1, detail::Arena(scratch)}, rows.data(), tokens, {matrix, result.data()});
+    return result;
+  }
+
+  /// What the product takes its inputs to be. For a rotated format that is S H of the rounded blocks, with H from its
+  /// definition.
+  [[nodiscard]] Doubles as_seen(const detail::Kernels& kernels, const std::vector<float>& rows) const {
+    using namespace detail;
+    if (!is_quantized(matrix.format)) return doubles(rows);
+    const bool rotated = coding_of(matrix.format).rotated;
+    Doubles result;
+    std::vector<InputBlock> blocks(divide_up(matrix.columns, block_columns));
+    for (std::size_t row = 0; row < rows.size(); row += matrix.columns) {
+      kernels.quantize(&rows[row], matrix.columns, rotated, blocks.data());
+      for (std::size_t c = 0; c < matrix.columns; ++c) {
+        const InputBlock& block = blocks[c / 32];
+        double sum = 0;
+        for (std::size_t i = 0; rotated && i < 32; ++i)
+          sum += block.values[i] * (std::popcount(i & c) % 2 == 0 ? 1.0 : -1.0);
+        result.push_back(double{block.scale} * (rotated ? sum * rotation_signs[c % 32] : block.values[c % 32]));
+      }
+    }
+    return result;
+  }
+
+  /// Against f64, and against the same tokens in smaller batches.
+  void check_product(const detail::Kernels& kernels, const std::vector<float>& inputs) const {
+    const auto [data, format, rows, columns, bias] = matrix;
+    INFO(name_of(format), " ", matrix.rows, " x ", matrix.columns);
+    const std::vector<float> all = times(kernels, inputs);
+    double allowed = f32_error;
+    if (detail::is_quantized(format) && columns % detail::block_columns != 0) {
+      allowed = 1.0 / 127 / detail::coding_of(format).zero;  // rounding errors reach the padding, where two multiply
+    }
+    const Doubles seen = as_seen(kernels, inputs);
+    CHECK(error_of(seen, inputs) < 0.04);  // some steps of 1/127 of two neighbours
+    CHECK(error_of(all, product(seen, doubles(values()), columns)) < allowed);
+    for (const std::size_t tokens : {1U, 2U, 3U, 4U, 5U, 7U, 9U, 13U, 17U}) {
+      if (tokens * columns >= inputs.size()) break;
+      CHECK(same_bits(times(kernels, std::span(inputs).last(tokens * columns)), std::span(all).last(tokens * rows)));
+    }
+  }
+};
+
+}  // namespace gatefold::test
