@@ -14,8 +14,9 @@ find_package(Eigen3 3.4 CONFIG QUIET)
 if(Eigen3_FOUND)
   add_executable(small_layer small_layer.cpp)
   target_link_libraries(small_layer PRIVATE gatefold_compiled gatefold_warnings Eigen3::Eigen)
-  # g++ 12 warns about the deliberately undefined vectors inside its own AVX-512 intrinsics.
-  target_compile_options(small_layer PRIVATE -march=native $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized -Wno-uninitialized>)
+  # g++ 12 warns about Eigen's loops, and about the deliberately undefined vectors inside its own AVX-512 intrinsics.
+  target_compile_options(small_layer PRIVATE -march=native
+    $<$<CXX_COMPILER_ID:GNU>:-Wno-aggressive-loop-optimizations -Wno-maybe-uninitialized -Wno-uninitialized>)
 else()
   message(STATUS "The benchmark small_layer is left out: it needs Eigen 3.4")
 endif()

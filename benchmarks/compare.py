@@ -1,124 +1,98 @@
-"""Measures gatefold beside llama.cpp on one model: speed, peak memory, and KL divergence from f32.
+"""Measures gatefold beside llama.cpp and ik_llama.cpp, and writes comparison.md and comparison.svg.
 
-It needs numpy and safetensors, gatefold's programs built for the model, and llama.cpp's programs. It prints Markdown.
+It needs gguf, matplotlib and safetensors. Every setting of both peers gets one trial. The fastest for each kind of work
+then alternates with gatefold, round after round.
 """
 
 import argparse
 import json
 import os
-import re
-import statistics
-import subprocess
 import sys
-import tempfile
-from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 
-import numpy as np
-from safetensors.numpy import load_file
-
-PREFILL = 512
-DECODE = 64
-
-
-@dataclass
-class Run:
-    prefill: float
-    decode: float
-    megabytes: float
+import divergence
+import engines
+import report
+from engines import Engine
+from roofline import Roofline
 
 
-def execute(*command: object) -> tuple[str, float]:
-    """The output of a command, and its peak resident memory in MB."""
-    with tempfile.TemporaryFile("w+") as errors:
-        words = [str(word) for word in command]
-        with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=errors, text=True) as process:
-            assert process.stdout is not None
-            output = process.stdout.read()
-            _, status, usage = os.wait4(process.pid, 0)
-        if status != 0:
-            errors.seek(0)
-            sys.exit(f"{words[0]} failed: {errors.read()[-2000:]}")
-    return output, usage.ru_maxrss * 1024 / 1e6
+def peer_of(engine: Engine) -> str:
+    return engine.name.split()[0].rstrip(",")
 
 
-def run_ours(args: argparse.Namespace) -> Run:
-    model = ("--model", args.model, "--weights", args.weights, "--threads", args.threads)
-    output, megabytes = execute(args.bin / "bench", *model, "-p", PREFILL, "-n", DECODE, "-r", 1)
-    result = json.loads(output)
-    return Run(result["prefill"], result["decode"], megabytes)
+def compare(args: argparse.Namespace, file: Path, depth: int) -> tuple[list[report.Speed], dict[str, float]]:
+    """The speeds, and each program's peak memory at its most frugal setting."""
+    ours = engines.gatefold(args.bin, args.threads, args.simd)
+    peers = [*engines.ik_llama_cpp(args.ik, args.threads), *engines.llama_cpp(args.llama, args.threads)]
+    trials = {peer: peer.run(file, depth) for peer in peers}
+    works = trials[peers[0]].speeds
+    best = {work: max((trials[peer].speeds[work], index) for index, peer in enumerate(peers))[1] for work in works}
+    rivals = [peers[index] for index in sorted(set(best.values()))]
+    rounds = [{engine: engine.run(file, depth) for engine in (ours, *rivals)} for _ in range(args.rounds)]
+    limits = json.loads(engines.execute(args.bin / "limits", args.threads)[0])
+    print(f"{file.name}, depth {depth}: limits {limits}; best {[rival.name for rival in rivals]}", file=sys.stderr)
+
+    settings = {name: [trials[peer] for peer in peers if peer_of(peer) == name] for name in map(peer_of, peers)}
+    roofline = Roofline(file)
+    speeds = [
+        report.Speed(
+            file=file.stem,
+            work=work,
+            ours=[runs[ours].speeds[work] for runs in rounds],
+            best=[max(runs[rival].speeds[work] for rival in rivals) for runs in rounds],
+            best_name=peer_of(peers[best[work]]),
+            trials={name: max(run.speeds[work] for run in runs) for name, runs in settings.items()},
+            limit=None if args.simd and work.tokens > 1 else roofline.tokens_a_second(work, limits),
+        )
+        for work in works
+    ]
+    peaks = {name: min(run.megabytes for run in runs) for name, runs in settings.items()}
+    return speeds, {ours.name: median(runs[ours].megabytes for runs in rounds), **peaks}
 
 
-def run_peer(args: argparse.Namespace) -> Run:
-    """The peer gets the better of its two attention kernels, for each kind of work."""
-    work = ("-p", PREFILL, "-n", DECODE, "-r", 1, "-fa", "0,1", "-o", "json")
-    output, megabytes = execute(args.llama / "llama-bench", "-m", args.gguf, "-t", args.threads, *work)
-    tests = json.loads(output)
-    prefill, decode = (max(test["avg_ts"] for test in tests if test[kind]) for kind in ("n_prompt", "n_gen"))
-    return Run(prefill, decode, megabytes)
-
-
-def compare_speed(args: argparse.Namespace) -> None:
-    rounds = [(run_ours(args), run_peer(args)) for _ in range(args.rounds)]
-    for field, label in (
-        ("prefill", f"Prefill of {PREFILL}, tokens/s"),
-        ("decode", f"Decoding {DECODE}, tokens/s"),
-        ("megabytes", "Peak memory, MB"),
-    ):
-        ours, peer = ([getattr(pair[side], field) for pair in rounds] for side in (0, 1))
-        ratios = [a / b for a, b in zip(ours, peer, strict=True)]
-        spread = f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
-        print(f"| {label} | {statistics.median(ours):.1f} | {statistics.median(peer):.1f} | {spread} |", flush=True)
-
-
-def log_probabilities(args: argparse.Namespace, ids: Path, weights: str) -> np.ndarray:
-    """For the positions that llama-perplexity scores: the second half of a chunk, but its last."""
-    out = ids.with_suffix(".safetensors")
-    execute(args.bin / "score", "--model", args.model, "--weights", weights, "--ids", ids, "--out", out)
-    logits = load_file(out)["logits"][PREFILL // 2 : -1].astype(np.float64)
-    logits -= logits.max(axis=1, keepdims=True)
-    return logits - np.log(np.exp(logits).sum(axis=1, keepdims=True))
-
-
-def compare_quality(args: argparse.Namespace) -> None:
-    """Each engine against its own f32, on the tokens that the peer stored with its base."""
-    command = ("-m", args.gguf, "-c", PREFILL, "-b", PREFILL, "-t", args.threads, "--kl-divergence")
-    output, _ = execute(args.llama / "llama-perplexity", *command, "--kl-divergence-base", args.kl_base)
-    found = re.search(r"Mean +KLD: +([\d.]+) ± +([\d.]+)", output)
-    if found is None:
-        sys.exit("llama-perplexity printed no mean KL divergence")
-
-    context, _, chunks = np.fromfile(args.kl_base, np.int32, count=3, offset=8)
-    if context != PREFILL:
-        sys.exit(f"{args.kl_base} has chunks of {context} tokens; expected {PREFILL}")
-    divergences: list[float] = []
-    with tempfile.TemporaryDirectory() as folder:
-        ids = Path(folder) / "ids.txt"
-        for chunk in np.fromfile(args.kl_base, np.int32, count=context * chunks, offset=20).reshape(chunks, context):
-            ids.write_text(" ".join(map(str, chunk)), encoding="ascii")
-            exact, rounded = (log_probabilities(args, ids, weights) for weights in ("f32", args.weights))
-            divergences.extend((np.exp(exact) * (exact - rounded)).sum(axis=1))
-    mean, error = statistics.mean(divergences), statistics.stdev(divergences) / len(divergences) ** 0.5
-    peer = f"{float(found[1]):.5f} ± {float(found[2]):.5f}"
-    print(f"| Mean KL divergence from f32 | {mean:.5f} ± {error:.5f} | {peer} | {mean / float(found[1]):.2f} |")
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("files", type=Path, nargs="+", help="GGUF files of a model that gatefold's programs take")
+    parser.add_argument("--bin", type=Path, required=True, help="the folder of gatefold's bench, score and limits")
+    parser.add_argument("--llama", type=Path, required=True, help="the folder of llama-bench and llama-perplexity")
+    parser.add_argument("--ik", type=Path, required=True, help="the folder of ik's llama-bench and llama-sweep-bench")
+    parser.add_argument("--out", type=Path, default=Path(), help="the folder for the results")
+    parser.add_argument("--threads", type=int, default=os.cpu_count())
+    parser.add_argument("--rounds", type=int, default=5, help="0 measures only the quality")
+    parser.add_argument("--depth", type=int, default=4096, help="a multiple of 512; 0 skips the filled cache")
+    parser.add_argument("--simd", help="forces one of gatefold's paths")
+    parser.add_argument("--title", default="Tokens a second", help="of the chart")
+    parser.add_argument("--kl-base", type=Path, help="llama-perplexity's --kl-divergence-base of the f32 model")
+    parser.add_argument("--folder", type=Path, help="the model's Hugging Face folder, from which q8 and q4 are made")
+    args = parser.parse_args()
+    if (args.kl_base is None) != (args.folder is None):
+        parser.error("--kl-base and --folder go together")
+    if args.depth < 0 or args.depth % engines.PREFILL != 0:
+        parser.error(f"--depth must be a multiple of {engines.PREFILL}")
+    for path in (*args.files, args.bin / "bench", args.bin / "limits", args.llama, args.ik, args.kl_base, args.folder):
+        if path is not None and not path.exists():
+            parser.error(f"{path} does not exist")
+    return args
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--bin", type=Path, required=True, help="the folder of gatefold's bench and score")
-    parser.add_argument("--model", type=Path, required=True, help="the checkpoint's folder")
-    parser.add_argument("--weights", default="q8")
-    parser.add_argument("--llama", type=Path, required=True, help="the folder of llama-bench and llama-perplexity")
-    parser.add_argument("--gguf", type=Path, required=True, help="the same model, in the format to compare with")
-    parser.add_argument("--kl-base", type=Path, help="llama-perplexity's --kl-divergence-base of the f32 model")
-    parser.add_argument("--threads", type=int, default=os.cpu_count())
-    parser.add_argument("--rounds", type=int, default=5, help="of the speed test; 0 skips it")
-    args = parser.parse_args()
-    print(f"| | gatefold {args.weights} | llama.cpp | Ratio |\n|---|---|---|---|")
+    args = parse()
+    args.out.mkdir(parents=True, exist_ok=True)
+    text = ""
     if args.rounds > 0:
-        compare_speed(args)
+        speeds, peaks = [], {}
+        for file in args.files:
+            found, peaks[file.stem] = compare(args, file, 0)
+            speeds += found + (compare(args, file, args.depth)[0] if args.depth else [])
+        text += report.speed_table(speeds) + report.memory_table(peaks)
+        report.draw(speeds, args.title, args.out / "comparison.svg")
     if args.kl_base:
-        compare_quality(args)
+        theirs = [divergence.of_llama_cpp(args.llama, file, args.kl_base, args.threads) for file in args.files]
+        text += report.quality_table([*divergence.of_gatefold(args.bin, args.folder, args.kl_base), *theirs])
+    (args.out / "comparison.md").write_text(text, encoding="utf-8")
+    print(text, end="")
 
 
 if __name__ == "__main__":

@@ -58,7 +58,7 @@ TEST_CASE("the highest and lowest levels do not saturate with the largest inputs
     for (std::size_t column = 0; column < 256; ++column) inputs.push_back(1e20F * (column % 2 == 0 ? even : odd));
   }
   for (const Format format : formats_from(Format::q8_0)) {
-    for (const int level : {0, 7, 255}) {  // 7 is the largest of mxfp4
+    for (const int level : {format == Format::mxfp4 ? 7 : 0, 255}) {  // mxfp4's 0 is zero, and its 7 the largest
       const Packed packed = Packed::of_random_bits(format, 9, 256, level);
       on_each_path([&](const Kernels& kernels) { packed.check_product(kernels, inputs); });
     }
@@ -72,8 +72,15 @@ TEST_CASE("each format keeps weights to its precision") {
     CHECK(error_of(Packed(kernels, Format::f16, weights, 75).values(), weights) <= 0x1p-11);
     CHECK(error_of(Packed(kernels, Format::bf16, weights, 75).values(), weights) <= 0x1p-8);
     for (const Format format : rounded_formats) {
-      // The rotation makes the errors normal, with a deviation of about 0.37 of the largest weight by the levels.
-      CHECK(error_of(Packed(kernels, format, weights, 75).values(), weights) <= 5 * 0.37 / coding_of(format).zero);
+      // A rotated block's largest value is about 2.3 deviations, and rounding errs by a step over the root of 12.
+      const std::vector<float> rounded = Packed(kernels, format, weights, 75).values();
+      double errors = 0;
+      double squares = 0;
+      for (std::size_t at = 0; at < weights.size(); ++at) {
+        errors += std::pow(rounded[at] - weights[at], 2);
+        squares += std::pow(weights[at], 2);
+      }
+      CHECK(std::sqrt(errors / squares) <= 1.1 * 2.3 / std::sqrt(12) / coding_of(format).zero);
     }
   });
 }

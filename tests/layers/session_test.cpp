@@ -119,7 +119,7 @@ TEST_CASE("bad input names its cause and leaves the session as it was") {
   CHECK_REFUSED(InputError, "not 0", Session(model, {.context = 0}));
   CHECK_REFUSED(InputError, "chunk", Session(model, {.chunk = 0}));
   CHECK_REFUSED(InputError, "needs a window", Session(model, {.context = endless}));
-  CHECK_REFUSED(UnsupportedError, "not as q8", Session(model, {.cache = Format::q8}));
+  CHECK_REFUSED(UnsupportedError, "not as q4", Session(model, {.cache = Format::q4}));
 }
 
 TEST_CASE("a model that changes under its session, or runs one attention twice, is refused") {

@@ -1,6 +1,8 @@
 // Packed models: saved, mapped, read from memory, and refused.
 #include <doctest/doctest.h>
 
+#include <gatefold/io/packed_file.hpp>
+
 #include "support/models.hpp"
 #include "support/numbers.hpp"
 

@@ -1,0 +1,104 @@
+"""Runs gatefold, llama.cpp and ik_llama.cpp on one GGUF file, and reads their speeds."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+PREFILL = 512
+TURN = 32
+DECODE = 64
+
+
+@dataclass(frozen=True)
+class Work:
+    """So many tokens at once, or one by one if it is 1, after `depth` others."""
+
+    tokens: int
+    depth: int
+
+    def __str__(self) -> str:
+        kind = "Decoding" if self.tokens == 1 else f"Prefill, {self.tokens}"
+        return f"{kind}, after {self.depth:,}" if self.depth else kind
+
+
+@dataclass
+class Run:
+    speeds: dict[Work, float]
+    megabytes: float
+
+
+@dataclass(frozen=True)
+class Engine:
+    """A program with its settings. `run` takes the file and the depth."""
+
+    name: str
+    run: Callable[[Path, int], Run]
+
+
+def execute(*command: object) -> tuple[str, float]:
+    """The output of a command, and its peak resident memory in MB."""
+    with tempfile.TemporaryFile("w+", errors="replace") as errors:
+        words = [str(word) for word in command]
+        with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=errors, text=True, errors="replace") as process:
+            assert process.stdout is not None
+            output = process.stdout.read()
+            _, status, usage = os.wait4(process.pid, 0)
+        if status != 0:
+            errors.seek(0)
+            sys.exit(f"{words[0]} failed: {errors.read()[-2000:]}")
+    return output, usage.ru_maxrss * 1024 / 1e6
+
+
+def gatefold(programs: Path, threads: int, simd: str | None) -> Engine:
+    """With the f16 cache that the peers have."""
+
+    def run(file: Path, depth: int) -> Run:
+        command = [programs / "bench", "--model", file, "--threads", threads, "--cache", "f16", "-d", depth]
+        command += ["--simd", simd] if simd else []
+        output, megabytes = execute(*command, "-p", PREFILL, "-n", DECODE, "-r", 1)
+        result = json.loads(output)
+        speeds = {Work(PREFILL, depth): result["prefill"], Work(1, depth): result["decode"]}
+        if depth == 0:
+            speeds[Work(TURN, 0)] = json.loads(execute(*command, "-p", TURN, "-n", 0, "-r", 1)[0])["prefill"]
+        return Run(speeds, megabytes)
+
+    return Engine("gatefold", run)
+
+
+def llama_bench(programs: Path, file: Path, threads: int, depth: int, settings: list[str]) -> Run:
+    work = ["-p", PREFILL, "-d", depth] if depth else ["-p", f"{PREFILL},{TURN}"]
+    command = (programs / "llama-bench", "-m", file, "-t", threads, "-n", DECODE, "-r", 1, "-o", "json")
+    output, megabytes = execute(*command, *work, *settings)
+    tests = json.loads(output[output.index("[\n") :])  # ik_llama.cpp prints its repacking first
+    return Run({Work(test["n_prompt"] or 1, depth): test["avg_ts"] for test in tests}, megabytes)
+
+
+def llama_cpp(programs: Path, threads: int) -> list[Engine]:
+    def with_settings(*settings: str) -> Engine:
+        name = " ".join(("llama.cpp", *settings))
+        return Engine(name, lambda file, depth: llama_bench(programs, file, threads, depth, list(settings)))
+
+    return [with_settings("-fa", "0"), with_settings("-fa", "1")]
+
+
+def ik_llama_cpp(programs: Path, threads: int) -> list[Engine]:
+    """Its llama-bench cannot time a prefill on a filled cache, so llama-sweep-bench does."""
+
+    def with_switches(*switches: str) -> Engine:
+        def run(file: Path, depth: int) -> Run:
+            if depth == 0:
+                return llama_bench(programs, file, threads, 0, [word for name in switches for word in (name, "1")])
+            work = ("-c", depth + PREFILL, "-ub", PREFILL, "-n", DECODE, "--output-format", "jsonl")
+            output, megabytes = execute(programs / "llama-sweep-bench", "-m", file, "-t", threads, *work, *switches)
+            rows = [json.loads(line) for line in output.splitlines() if line.startswith("{")]
+            row = next(row for row in rows if row["n_kv"] == depth)
+            return Run({Work(PREFILL, depth): row["speed_pp"], Work(1, depth): row["speed_tg"]}, megabytes)
+
+        return Engine("ik_llama.cpp" + (", tuned" if switches else ""), run)
+
+    return [with_switches(), with_switches("-rtr", "-muge", "-mqkv", "-thp")]
