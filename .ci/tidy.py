@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-STRICT = ("-Werror", "-ferror-limit=0")
+STRICT = ("-Werror", "-Wno-unknown-warning-option", "-ferror-limit=0")
 KERNELS = ("avx512_vnni", "avx_vnni", "sse2")
 ARM = ("--target=aarch64-linux-gnu", "-march=armv8.2-a+dotprod")
 SINGLES = (ROOT / "tests/main.cpp", ROOT / "cmake/sources/dispatch.cpp")

@@ -30,8 +30,11 @@ def compare(args: argparse.Namespace, file: Path, depth: int) -> tuple[list[repo
     works = trials[peers[0]].speeds
     best = {work: max((trials[peer].speeds[work], index) for index, peer in enumerate(peers))[1] for work in works}
     rivals = [peers[index] for index in sorted(set(best.values()))]
-    rounds = [{engine: engine.run(file, depth) for engine in (ours, *rivals)} for _ in range(args.rounds)]
-    limits = json.loads(engines.execute(args.bin / "limits", args.threads)[0])
+    rounds, probes = [], []
+    for _ in range(args.rounds):
+        probes.append(json.loads(engines.execute(args.bin / "limits", args.threads)[0]))
+        rounds.append({engine: engine.run(file, depth) for engine in (ours, *rivals)})
+    limits = {name: max(probe[name] for probe in probes) for name in probes[0]}
     print(f"{file.name}, depth {depth}: limits {limits}; best {[rival.name for rival in rivals]}", file=sys.stderr)
 
     settings = {name: [trials[peer] for peer in peers if peer_of(peer) == name] for name in map(peer_of, peers)}

@@ -40,18 +40,19 @@ class Engine:
     run: Callable[[Path, int], Run]
 
 
-def execute(*command: object) -> tuple[str, float]:
-    """The output of a command, and its peak resident memory in MB."""
+def execute(*command: object, log: bool = False) -> tuple[str, float]:
+    """The output of a command, or with `log` its stderr, and its peak resident memory in MB."""
     with tempfile.TemporaryFile("w+", errors="replace") as errors:
         words = [str(word) for word in command]
         with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=errors, text=True, errors="replace") as process:
             assert process.stdout is not None
             output = process.stdout.read()
             _, status, usage = os.wait4(process.pid, 0)
-        if status != 0:
-            errors.seek(0)
-            sys.exit(f"{words[0]} failed: {errors.read()[-2000:]}")
-    return output, usage.ru_maxrss * 1024 / 1e6
+        errors.seek(0)
+        logged = errors.read()
+    if status != 0:
+        sys.exit(f"{words[0]} failed: {logged[-2000:]}")
+    return logged if log else output, usage.ru_maxrss * 1024 / 1e6
 
 
 def gatefold(programs: Path, threads: int, simd: str | None) -> Engine:
@@ -94,7 +95,8 @@ def ik_llama_cpp(programs: Path, threads: int) -> list[Engine]:
             if depth == 0:
                 return llama_bench(programs, file, threads, 0, [word for name in switches for word in (name, "1")])
             work = ("-c", depth + PREFILL, "-ub", PREFILL, "-n", DECODE, "--output-format", "jsonl")
-            output, megabytes = execute(programs / "llama-sweep-bench", "-m", file, "-t", threads, *work, *switches)
+            command = (programs / "llama-sweep-bench", "-m", file, "-t", threads)
+            output, megabytes = execute(*command, *work, *switches, log=True)
             rows = [json.loads(line) for line in output.splitlines() if line.startswith("{")]
             row = next(row for row in rows if row["n_kv"] == depth)
             return Run({Work(PREFILL, depth): row["speed_pp"], Work(1, depth): row["speed_tg"]}, megabytes)

@@ -15,7 +15,7 @@ using Isa = simd::Isa<A>;
 /// The best of some rounds, in which each worker does `each` units of work.
 double rate(gatefold::ThreadPool& pool, std::size_t each, gatefold::Executor::Body body) {
   double best = 0;
-  for (int round = 0; round < 7; ++round) {
+  for (int round = 0; round < 4; ++round) {
     const auto start = std::chrono::steady_clock::now();
     pool.run(pool.workers(), body);
     const std::chrono::duration<double, std::nano> time = std::chrono::steady_clock::now() - start;
@@ -50,7 +50,7 @@ double read_rate(gatefold::ThreadPool& pool) {
 /// `step` does `products` multiply-adds in each lane.
 template <class Step>
 double peak(gatefold::ThreadPool& pool, std::size_t products, Step step) {
-  constexpr std::size_t chains = 12;
+  constexpr std::size_t chains = simd::lanes<A> == 16 ? 16 : 12;
   constexpr std::size_t rounds = 4'000'000;
   return rate(pool, 2 * products * simd::lanes<A> * chains * rounds, [&](std::size_t, std::size_t) {
     Ints sums[chains];
@@ -58,13 +58,13 @@ double peak(gatefold::ThreadPool& pool, std::size_t products, Step step) {
     const volatile int one = 0x3f800000;
     Ints factor(one);
     for (std::size_t round = 0; round < rounds; ++round) {
-#pragma GCC unroll 12
+#pragma GCC unroll 16
       for (Ints& sum : sums) {
-        __asm__ volatile("" : "+x"(factor.data));  // or the product would be worked out once
+        __asm__ volatile("" : "+v"(factor.data));  // or the product would be worked out once
         sum = simd::pinned<A>(step(sum, factor));
       }
     }
-#pragma GCC unroll 12
+#pragma GCC unroll 16
     for (const Ints& sum : sums) keep(sum);
   });
 }
@@ -85,7 +85,14 @@ int main(int argc, char** argv) {
   });
   const double bytes = peak(pool, 4, [](Ints sum, Ints x) { return Isa::dot_bytes(sum, x, x); });
   const double nibbles = peak(pool, 4, [](Ints sum, Ints x) { return small_dot(sum, x); });
-  std::printf(R"({"read": %.1f, "32": %.0f, "8": %.0f, "4": %.0f})"
+  double halves = floats;
+#ifdef __AVX512BF16__
+  halves = peak(pool, 2, [](Ints sum, Ints x) {
+    const auto pairs = reinterpret_cast<__m512bh>(x.data);
+    return simd::bits_of<A>(_mm512_dpbf16_ps(simd::from_bits<A>(sum), pairs, pairs));
+  });
+#endif
+  std::printf(R"({"read": %.1f, "32": %.0f, "16": %.0f, "8": %.0f, "4": %.0f})"
               "\n",
-              read_rate(pool), floats, bytes, nibbles);
+              read_rate(pool), floats, halves, bytes, nibbles);
 }

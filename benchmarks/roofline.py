@@ -25,7 +25,7 @@ class Roofline:
         self.read_bytes = layers_bytes + int(head.n_bytes)
         self.all_bytes = sum(int(tensor.n_bytes) for tensor in (head, *tensors.values()))
         bits = 8 * layers_bytes / self.weights
-        self.peak = "32" if bits > 12 else "8" if bits > 7 else "4"
+        self.peak = "32" if bits > 24 else "16" if bits > 12 else "8" if bits > 7 else "4"
 
         heads = number("attention.head_count")
         channels = number("block_count") * number("attention.key_length", number("embedding_length") // heads)

@@ -58,7 +58,7 @@ if(NOT header)
   message(SEND_ERROR "score wrote no f32 tensor of 331 columns")
 endif()
 
-prints("^[0-9]+ [0-9]+ [0-9]+\n$" tiny_generate ${m} --prompt fox --max-tokens 3 --temperature 0 --print-ids)
+prints("^[0-9]+ [0-9]+ [0-9]+\n$" tiny_generate ${m} --prompt fox --max-tokens 3 --temperature 0 --print-ids --weights f32)
 prints("^${out}$" tiny_generate ${m} --prompt fox --max-tokens 3 --temperature 5 --top-k 1 --print-ids --weights f32)
 prints("." tiny_generate ${m} --prompt fox --max-tokens 9 --temperature 1 --seed 4 --weights q8)
 prints("\"decode\":[1-9].*\"prefill\":[1-9]" tiny_bench ${m} -p 20 -n 4 -d 9 --text text)

@@ -57,7 +57,7 @@ int main(int argc, char** argv) try {
     ids.push_back(static_cast<gf::Token>(id));
   }
 
-  const auto exact = gf::load<Model>(checkpoint);
+  const auto exact = gf::load<Model>(checkpoint, {.weights = gf::Format::f32});
   const auto rounded = gf::load<Model>(checkpoint, {.weights = gf::Format::q8});
   for (const std::string_view view : gf::simd_paths()) {
     const gf::SessionOptions options{.threads = 2, .simd = std::string(view)};

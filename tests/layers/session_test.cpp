@@ -48,7 +48,7 @@ struct Backwards : Executor {
 TEST_CASE("logits have the same bits in any chunks and on any threads, in every format and on every path") {
   const std::vector<Token> tokens = some_tokens(210);
   Backwards backwards;
-  for (const Format format : {Format::f32, Format::f16, Format::bf16, Format::q8}) {
+  for (const Format format : {Format::f32, Format::f16, Format::bf16, Format::q8, Format::q4}) {
     const Model model = seeded(format);
     for (const std::string_view path : simd_paths()) {
       INFO(name_of(format), " on ", path);

@@ -37,7 +37,7 @@ TEST_CASE("a converted file has the checkpoint's type, and gives transformers' l
     CHECK(model_type(gguf(file)) == model_type(checkpoint(name)));
     std::vector<Token> ids = reference_tokens(name);
     if (name == std::string("mixtral")) ids.resize(24);  // the converter drops its window
-    const AnyModel model = load_tiny(gguf(file));
+    const AnyModel model = load_tiny(gguf(file), as_f32());
     CHECK(error_of(Session(model).forward_all(ids), reference_logits(name).slice(0, ids.size())) < 1e-4);
   }
   CHECK(std::ranges::count(load_tiny(gguf("llama.gguf")).info.end_tokens, 2) == 1);
@@ -64,7 +64,7 @@ TEST_CASE("every tensor type keeps its format, and has the values that the gguf 
 
   const auto ids = reference["ids"].get<std::vector<Token>>();
   const auto logits = reference["logits"].get<Doubles>();
-  const auto wide = load<MixedLlama>(gguf("mixed.gguf"), {.weights = Format::f32});
+  const auto wide = load<MixedLlama>(gguf("mixed.gguf"), as_f32());
   CHECK(error_of(Session(wide).forward(ids), logits) < 1e-4);
   for (const std::string_view path : simd_paths()) {
     Session session(model, {.threads = 3, .simd = std::string(path)});
@@ -82,7 +82,8 @@ TEST_CASE("a model from GGUF saves as a folder with the same logits") {
   const auto model = load<TinyLlama>(gguf("llama.gguf"));
   const ScratchFolder folder;
   save(model, folder.path());
-  CHECK(error_of(run(load<TinyLlama>(folder.path()), reference_tokens("llama")), reference_logits("llama")) < 1e-4);
+  CHECK(error_of(run(load<TinyLlama>(folder.path(), as_f32()), reference_tokens("llama")), reference_logits("llama")) <
+        1e-4);
 }
 
 TEST_CASE("what a GGUF file holds and we lack is refused by name") {

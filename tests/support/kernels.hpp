@@ -88,9 +88,13 @@ struct Packed {
   /// definition.
   [[nodiscard]] Doubles as_seen(const detail::Kernels& kernels, const std::vector<float>& rows) const {
     using namespace detail;
-    if (!is_quantized(matrix.format)) return doubles(rows);
-    const bool rotated = coding_of(matrix.format).rotated;
     Doubles result;
+    if (!is_quantized(matrix.format)) {
+      const bool rounded = input_form(kernels, matrix) == InputForm::bf16;
+      for (const float value : rows) result.push_back(rounded ? static_cast<float>(Bf16::from(value)) : value);
+      return result;
+    }
+    const bool rotated = coding_of(matrix.format).rotated;
     std::vector<InputBlock> blocks(divide_up(matrix.columns, block_columns));
     for (std::size_t row = 0; row < rows.size(); row += matrix.columns) {
       kernels.quantize(&rows[row], matrix.columns, rotated, blocks.data());
@@ -107,7 +111,7 @@ struct Packed {
 
   /// Against f64, and against the same tokens in smaller batches.
   void check_product(const detail::Kernels& kernels, const std::vector<float>& inputs) const {
-    const auto [data, format, rows, columns, bias] = matrix;
+    const auto [data, format, rows, columns, bias, precise] = matrix;
     INFO(name_of(format), " ", matrix.rows, " x ", matrix.columns);
     const std::vector<float> all = times(kernels, inputs);
     double allowed = f32_error;

@@ -51,6 +51,9 @@ inline std::filesystem::path checkpoint(const std::string& name) {
   return std::filesystem::path(GATEFOLD_FIXTURES) / "checkpoints" / name;
 }
 
+/// Some paths round the inputs of bf16 weights, so a comparison with the references loads f32.
+inline LoadOptions as_f32() { return {.weights = Format::f32}; }
+
 /// Loads any of the tiny checkpoints. It is compiled once, in models.cpp.
 AnyModel load_tiny(const std::filesystem::path& folder, const LoadOptions& options = {});
 

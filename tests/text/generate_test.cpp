@@ -81,7 +81,7 @@ TEST_CASE("generation_config.json recommends sampling as transformers reads it")
 
 TEST_CASE("greedy generation gives transformers' tokens") {
   for (const char* name : {"llama", "llama_tied", "mixtral", "granitemoe"}) {
-    const AnyModel model = load_tiny(checkpoint(name));
+    const AnyModel model = load_tiny(checkpoint(name), as_f32());
     Session session{model, {.context = 24}};
     const Generation result = generate(session, prompt_of(name), {.max_tokens = 16, .end_tokens = no_ends});
     CHECK(result.tokens == reference_tokens(name, "greedy"));

@@ -107,6 +107,18 @@ inline bool request_amx() {
 #endif
 }
 
+/// For a CPU with AVX-512. xsimd has no tag for this.
+inline bool has_avx512_bf16() {
+#if defined(__GNUC__) && defined(__x86_64__)
+  unsigned features = 7;
+  unsigned subleaf = 1;
+  __asm__("cpuid" : "+a"(features), "+c"(subleaf)::"rbx", "rdx");
+  return (features >> 5U & 1U) != 0;
+#else
+  return false;
+#endif
+}
+
 /// Asks for 2 MB pages where whole ones fit. They fault in faster, and spare the TLB when weights stream through it.
 inline void prefer_large_pages([[maybe_unused]] void* start, [[maybe_unused]] std::size_t size) {
 #ifdef MADV_HUGEPAGE

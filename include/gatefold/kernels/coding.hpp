@@ -12,7 +12,7 @@
 namespace gatefold::detail {
 
 /// A matrix is a run of panels, each of this many rows, interleaved and padded with zeros. A vector lane belongs to one
-/// row, so each output is one sum over the columns in rising order, whatever the tile: no result depends on the batch.
+/// row, so each output is summed in one order, whatever the tile: no result depends on the batch.
 inline constexpr std::size_t panel_rows = 32;
 
 /// A quantised panel is a run of blocks of this many columns.

@@ -31,13 +31,13 @@ inline constexpr std::size_t hidden_piece = 4 * panel_rows;
 
 constexpr std::size_t piece_floats(std::size_t tokens) { return std::min(tokens, Strip::max_tokens) * hidden_piece; }
 
-/// Room for one token's hidden values in either form.
-constexpr std::size_t hidden_floats(std::size_t hidden) { return round_up(hidden, block_columns); }
+/// Room for one token's hidden values in any form.
+constexpr std::size_t hidden_bytes(std::size_t hidden) { return round_up(hidden, block_columns) * sizeof(float); }
 
 /// For `tokens` input rows that give `uses` output rows in all.
 inline std::size_t feed_forward_scratch(std::size_t tokens, std::size_t uses, std::size_t jobs, std::size_t width,
                                         std::size_t hidden, std::size_t workers) {
-  return multiply_scratch(tokens, width, jobs) + arena_bytes<float>(uses * hidden_floats(hidden)) +
+  return multiply_scratch(tokens, width, jobs) + arena_bytes<std::byte>(uses * hidden_bytes(hidden)) +
          arena_bytes<float>(workers * 2 * piece_floats(uses));
 }
 
@@ -48,9 +48,10 @@ void feed_forward(Workspace work, const float* in, std::size_t tokens, std::span
 #ifndef GATEFOLD_COMPILED_CORE
 /// The first half for one strip. It leaves the hidden values in the form that `down` reads.
 inline void expand(const Kernels& kernels, const Network& network, const Operand& operand, Strip strip, float* gates,
-                   float* values, float* hidden) {
+                   float* values, std::byte* hidden) {
   const bool gated = network.gate.data != nullptr;
   const std::size_t size = network.up.rows;
+  const InputForm form = input_form(kernels, network.down);
   for (const std::size_t end = strip.first_row + strip.rows; strip.first_row < end; strip.first_row += hidden_piece) {
     strip.rows = std::min(hidden_piece, end - strip.first_row);
     const std::size_t stride = round_up(strip.rows, panel_rows);
@@ -60,14 +61,8 @@ inline void expand(const Kernels& kernels, const Network& network, const Operand
                    gated ? network.gate.panel_of(strip.first_row + strip.rows) : nullptr);
     kernels.activate(network.activation, gated ? gates : nullptr, values, strip.tokens * stride);
     for (std::size_t token = 0; token < strip.tokens; ++token) {
-      const std::size_t row = strip.first_token + token;
-      if (is_quantized(network.down.format)) {
-        auto* blocks = reinterpret_cast<InputBlock*>(hidden) + row * divide_up(size, block_columns);
-        kernels.quantize(values + token * stride, strip.rows, coding_of(network.down.format).rotated,
-                         blocks + strip.first_row / block_columns);
-      } else {
-        std::copy_n(values + token * stride, strip.rows, hidden + row * size + strip.first_row);
-      }
+      std::byte* row = hidden + (strip.first_token + token) * input_bytes(form, size);
+      write_input(kernels, form, values + token * stride, strip.rows, row + input_bytes(form, strip.first_row));
     }
   }
 }
@@ -78,33 +73,32 @@ void feed_forward(Workspace work, const float* in, std::size_t tokens, std::span
   const std::size_t width = jobs.front().network.up.columns;
   const std::size_t size = jobs.front().network.up.rows;
   const std::size_t uses = jobs.back().first + jobs.back().tokens;
-  Operand operand{in};
+  Operand operand{{in}};
   for (const NetworkJob& job : jobs) {
     operand.prepare(work, tokens, job.network.gate);
     operand.prepare(work, tokens, job.network.up);
   }
-  auto* hidden = work.arena.take<float>(uses * hidden_floats(size));
+  auto* hidden = work.arena.take<std::byte>(uses * hidden_bytes(size));
   auto* pieces = work.arena.take<float>(work.workers * 2 * piece_floats(uses));
 
   for_strips(
       work, jobs.size(),
-      [&](std::size_t job) { return ProductSize{size, width, jobs[job].tokens, jobs[job].network.up.format}; },
+      [&](std::size_t job) { return product_size(*work.kernels, jobs[job].network.up, jobs[job].tokens); },
       [&](const Strip& strip, std::size_t worker) {
         const NetworkJob& job = jobs[strip.product];
         float* piece = pieces + worker * 2 * piece_floats(uses);
         Operand own = operand;
         own.picks = job.picks;
         expand(*work.kernels, job.network, own, strip, piece, piece + piece_floats(uses),
-               hidden + job.first * hidden_floats(size));
+               hidden + job.first * hidden_bytes(size));
       });
   for_strips(
       work, jobs.size(),
-      [&](std::size_t job) { return ProductSize{width, size, jobs[job].tokens, jobs[job].network.down.format}; },
+      [&](std::size_t job) { return product_size(*work.kernels, jobs[job].network.down, jobs[job].tokens); },
       [&](const Strip& strip, std::size_t) {
         const NetworkJob& job = jobs[strip.product];
-        const float* rows = hidden + job.first * hidden_floats(size);
-        const auto* blocks = reinterpret_cast<const InputBlock*>(rows);
-        multiply_strip(*work.kernels, job.network.down, {rows, {blocks, blocks}}, strip,
+        const std::byte* rows = hidden + job.first * hidden_bytes(size);
+        multiply_strip(*work.kernels, job.network.down, {{rows, rows, rows, rows}}, strip,
                        out + (job.first + strip.first_token) * width + strip.first_row, width);
       });
 }

@@ -28,9 +28,14 @@ constexpr std::size_t matrix_bytes(Format format, std::size_t rows, std::size_t 
   return divide_up(rows, panel_rows) * panel_bytes(format, columns);
 }
 
-/// The bytes of one token's input to a matrix of that format.
-constexpr std::size_t input_bytes(Format format, std::size_t columns) {
-  return is_quantized(format) ? divide_up(columns, block_columns) * sizeof(InputBlock) : columns * sizeof(float);
+/// What a product takes its inputs as. The last two are `InputBlock`s.
+enum class InputForm : std::uint8_t { floats, bf16, quantized, rotated };
+
+/// Of one token.
+constexpr std::size_t input_bytes(InputForm form, std::size_t columns) {
+  if (form == InputForm::floats) return columns * sizeof(float);
+  return divide_up(columns, block_columns) *
+         (form == InputForm::bf16 ? block_columns * sizeof(Bf16) : sizeof(InputBlock));
 }
 
 /// The positions in a block of the KV cache. A block begins at a multiple of this.

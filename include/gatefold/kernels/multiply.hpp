@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <span>
 
 #include "packing.hpp"
@@ -12,35 +13,55 @@
 
 namespace gatefold::detail {
 
-/// Rows that matrices are applied to, in the forms that their formats need.
+inline InputForm input_form(const Kernels& kernels, const PackedMatrix& matrix) {
+  if (is_quantized(matrix.format)) return coding_of(matrix.format).rotated ? InputForm::rotated : InputForm::quantized;
+  const bool rounds = matrix.format == Format::bf16 && kernels.bf16_product != nullptr && !matrix.precise;
+  return rounds ? InputForm::bf16 : InputForm::floats;
+}
+
+inline void write_input(const Kernels& kernels, InputForm form, const float* row, std::size_t size, std::byte* out) {
+  if (form == InputForm::floats) {
+    std::memcpy(out, row, size * sizeof(float));
+  } else if (form == InputForm::bf16) {
+    kernels.round_to_bf16(row, size, reinterpret_cast<Bf16*>(out));
+  } else {
+    kernels.quantize(row, size, form == InputForm::rotated, reinterpret_cast<InputBlock*>(out));
+  }
+}
+
+/// Rows that matrices are applied to, in the forms that those need.
 struct Operand {
-  const float* floats;
-  const InputBlock* quantized[2] = {};   ///< plain and rotated
+  const void* forms[4] = {};             ///< by `InputForm`
   const std::uint32_t* picks = nullptr;  ///< which row each token is; null for one after the other
 
   /// Adds the form for a matrix, unless it is there.
   void prepare(Workspace& work, std::size_t tokens, const PackedMatrix& matrix) {
-    if (!is_quantized(matrix.format)) return;
-    const bool rotated = coding_of(matrix.format).rotated;
-    if (quantized[rotated ? 1 : 0] != nullptr) return;
-    const std::size_t blocks = divide_up(matrix.columns, block_columns);
-    auto* out = work.arena.take<InputBlock>(tokens * blocks);
+    const InputForm form = input_form(*work.kernels, matrix);
+    if (forms[static_cast<std::size_t>(form)] != nullptr) return;
+    const std::size_t stride = input_bytes(form, matrix.columns);
+    auto* out = work.arena.take<std::byte>(tokens * stride);
     work.for_rows(tokens, matrix.columns, [&](std::size_t row) {
-      work.kernels->quantize(floats + row * matrix.columns, matrix.columns, rotated, out + row * blocks);
+      const float* floats = static_cast<const float*>(forms[0]) + row * matrix.columns;
+      write_input(*work.kernels, form, floats, matrix.columns, out + row * stride);
     });
-    quantized[rotated ? 1 : 0] = out;
+    forms[static_cast<std::size_t>(form)] = out;
   }
 };
+
+inline ProductSize product_size(const Kernels& kernels, const PackedMatrix& matrix, std::size_t tokens) {
+  return {matrix.rows, matrix.columns, tokens, input_form(kernels, matrix)};
+}
 
 /// One strip of `matrix · operand + bias`. `out` is the place of the strip's first result.
 inline void multiply_strip(const Kernels& kernels, const PackedMatrix& matrix, const Operand& operand,
                            const Strip& strip, float* out, std::size_t out_stride, const std::byte* next = nullptr) {
-  const std::size_t stride = input_bytes(matrix.format, matrix.columns);
+  const InputForm form = input_form(kernels, matrix);
+  const std::size_t stride = input_bytes(form, matrix.columns);
   const Coding* coding = is_quantized(matrix.format) ? &coding_of(matrix.format) : nullptr;
-  const auto* inputs = reinterpret_cast<const std::byte*>(operand.floats);
-  if (coding != nullptr) inputs = reinterpret_cast<const std::byte*>(operand.quantized[coding->rotated ? 1 : 0]);
+  const auto* inputs = static_cast<const std::byte*>(operand.forms[static_cast<std::size_t>(form)]);
   const bool picked = operand.picks != nullptr;
-  kernels.product[static_cast<std::size_t>(std::min(matrix.format, Format::q8))]({
+  const auto product = kernels.product[static_cast<std::size_t>(std::min(matrix.format, Format::q8))];
+  (form == InputForm::bf16 ? kernels.bf16_product : product)({
       .panels = matrix.panel_of(strip.first_row),
       .panel_stride = panel_bytes(matrix.format, matrix.columns),
       .coding = coding,
@@ -68,7 +89,9 @@ struct Projection {
 };
 
 inline std::size_t multiply_scratch(std::size_t tokens, std::size_t columns, std::size_t projections = 1) {
-  return 2 * arena_bytes<InputBlock>(tokens * divide_up(columns, block_columns)) + arena_bytes<Cut>(projections);
+  return arena_bytes<std::byte>(tokens * input_bytes(InputForm::bf16, columns)) +
+         2 * arena_bytes<std::byte>(tokens * input_bytes(InputForm::quantized, columns)) +
+         arena_bytes<Cut>(projections);
 }
 
 /// Applies matrices to the same rows, in one step.
@@ -78,15 +101,11 @@ void multiply_all(Workspace work, const float* in, std::size_t tokens, std::span
 #ifndef GATEFOLD_COMPILED_CORE
 template <class>
 void multiply_all(Workspace work, const float* in, std::size_t tokens, std::span<const Projection> projections) {
-  const std::size_t columns = projections.front().matrix.columns;
-  Operand operand{in};
+  Operand operand{{in}};
   for (const Projection& projection : projections) operand.prepare(work, tokens, projection.matrix);
   for_strips(
       work, projections.size(),
-      [&](std::size_t product) {
-        const PackedMatrix& matrix = projections[product].matrix;
-        return ProductSize{matrix.rows, columns, tokens, matrix.format};
-      },
+      [&](std::size_t product) { return product_size(*work.kernels, projections[product].matrix, tokens); },
       [&](const Strip& strip, std::size_t) {
         const auto& [matrix, out] = projections[strip.product];
         multiply_strip(*work.kernels, matrix, operand, strip, out + strip.first_token * matrix.rows + strip.first_row,

@@ -21,6 +21,7 @@ struct PackedMatrix {
   std::size_t rows = 0;
   std::size_t columns = 0;
   const float* bias = nullptr;  ///< one for each row, or null
+  bool precise = false;         ///< if its weights are floats, its inputs are not rounded
 
   [[nodiscard]] const std::byte* panel_of(std::size_t row) const {
     return data + row / panel_rows * panel_bytes(format, columns);

@@ -29,7 +29,10 @@ inline std::span<const Kernels* const> usable_kernels() {
 #endif
   static const std::vector<const Kernels*> tables = [&] {
     std::vector<const Kernels*> all;
-    if (plain[0]->with_amx != nullptr && request_amx()) all.push_back(plain[0]->with_amx);
+    if (plain[0]->with_bf16 != nullptr && has_avx512_bf16()) {
+      if (plain[0]->with_amx != nullptr && request_amx()) all.push_back(plain[0]->with_amx);
+      all.push_back(plain[0]->with_bf16);
+    }
     for (const Kernels* table : plain) all.push_back(table);
     return all;
   }();
@@ -48,8 +51,8 @@ inline const Kernels& find_kernels(std::string_view name = {}) {
 
 }  // namespace detail
 
-/// The names of the paths that a session can take, fastest first: some of "amx", "avx512-vnni", "avx512", "avx-vnni",
-/// "avx2", "sse2", "neon-dot", "neon" and "generic". The first is the default.
+/// The names of the paths that a session can take, fastest first: some of "amx", "avx512-bf16", "avx512-vnni",
+/// "avx512", "avx-vnni", "avx2", "sse2", "neon-dot", "neon" and "generic". The first is the default.
 inline std::vector<std::string_view> simd_paths() {
   std::vector<std::string_view> names;
   for (const detail::Kernels* table : detail::usable_kernels()) names.emplace_back(table->name);

@@ -14,7 +14,7 @@ struct ProductSize {
   std::size_t rows;
   std::size_t columns;
   std::size_t tokens;
-  Format format;
+  InputForm form;
 };
 
 /// One task: whole panels of one product, for some of its tokens.
@@ -44,7 +44,6 @@ inline std::size_t tasks_for(std::size_t cost, std::size_t workers) {
   constexpr std::size_t least = std::size_t{1} << 16U;  // a task below this costs less than handing it over
   constexpr std::size_t usual = std::size_t{1} << 20U;  // long enough for the prefetchers to reach full speed
   constexpr std::size_t most_per_worker = 32;           // then the last task idles the others for 2% of a step
-  if (workers == 1) return 1;
   const std::size_t rounds = std::clamp<std::size_t>(cost / (usual * workers), 1, most_per_worker);
   return std::clamp<std::size_t>(cost / least, 1, rounds * workers);
 }
@@ -53,15 +52,14 @@ inline std::size_t tasks_for(std::size_t cost, std::size_t workers) {
 inline std::size_t token_step_for(const ProductSize& size) {
   constexpr std::size_t cached_bytes = std::size_t{256} << 10U;
   constexpr std::size_t unit = 24;
+  if (size.tokens <= unit) return unit;
   const std::size_t most =
-      std::clamp(cached_bytes / input_bytes(size.format, size.columns) / unit * unit, unit, Strip::max_tokens);
+      std::clamp(cached_bytes / input_bytes(size.form, size.columns) / unit * unit, unit, Strip::max_tokens);
   return size.tokens <= most ? most : round_up(divide_up(size.tokens, divide_up(size.tokens, most)), unit);
 }
 
-/// Calls `body(strip, worker)` for strips that cover `size_of(0)` to `size_of(products - 1)`. Takes a `Cut` of scratch
-/// for each product.
-inline void for_strips(Workspace work, std::size_t products, FunctionRef<ProductSize(std::size_t)> size_of,
-                       FunctionRef<void(const Strip&, std::size_t)> body) {
+inline void share_strips(Workspace work, std::size_t products, FunctionRef<ProductSize(std::size_t)> size_of,
+                         FunctionRef<void(const Strip&, std::size_t)> body) {
   std::size_t cost = 0;
   for (std::size_t product = 0; product < products; ++product) cost += cost_of(size_of(product));
   if (cost == 0) return;
@@ -98,6 +96,20 @@ inline void for_strips(Workspace work, std::size_t products, FunctionRef<Product
                .tokens = std::min(cut->token_step, size.tokens - first_token)},
          worker);
   });
+}
+
+/// Calls `body(strip, worker)` for strips that cover `size_of(0)` to `size_of(products - 1)`. Takes a `Cut` of scratch
+/// for each product.
+template <class SizeOf, class Body>
+void for_strips(const Workspace& work, std::size_t products, const SizeOf& size_of, const Body& body) {
+  if (work.workers > 1) return share_strips(work, products, size_of, body);
+  for (std::size_t product = 0; product < products; ++product) {
+    const ProductSize size = size_of(product);
+    const std::size_t step = token_step_for(size);
+    for (std::size_t first = 0; first < size.tokens; first += step) {
+      body(Strip{product, 0, size.rows, first, std::min(step, size.tokens - first)}, std::size_t{0});
+    }
+  }
 }
 
 }  // namespace gatefold::detail

@@ -25,7 +25,7 @@ struct Product {
   const Coding* coding;  ///< null unless it is quantised
   std::size_t rows;
   std::size_t columns;
-  const std::byte* inputs;  ///< InputBlock for a quantised matrix, floats for the others
+  const std::byte* inputs;  ///< in the `InputForm` of the matrix
   std::size_t input_stride;
   const std::uint32_t* picks;  ///< which input each token is; null for one after the other
   std::size_t tokens;
@@ -80,11 +80,16 @@ struct Kernels {
   /// The name of the SIMD path.
   const char* name;
 
-  /// The same path with AMX, or null. It needs the CPU's and the system's consent.
+  /// The same path with AVX512-BF16, and that with AMX too, or null. Not every CPU that runs this path has them.
+  const Kernels* with_bf16;
   const Kernels* with_amx;
 
   /// For f32, f16, bf16, and all the quantised formats.
   void (*product[4])(const Product&);
+
+  /// For bf16 weights and inputs, and what rounds a row to whole blocks of those. Null where that is no faster.
+  void (*bf16_product)(const Product&);
+  void (*round_to_bf16)(const float* row, std::size_t size, Bf16* out);
 
   /// Rounds up to 32 rows to a panel in a format of ours. False if a weight is too large for its scale, or not a
   /// number.

@@ -22,7 +22,7 @@ struct MatrixData {
 
   [[nodiscard]] PackedMatrix packed(const float* bias = nullptr) const {
     if (!memory) fail<InputError>("a matrix of ", rows, " by ", columns, " is used before its weights are set");
-    return {.data = memory.get(), .format = format, .rows = rows, .columns = columns, .bias = bias};
+    return {.data = memory.get(), .format = format, .rows = rows, .columns = columns, .bias = bias, .precise = precise};
   }
 };
 

@@ -41,6 +41,14 @@ struct Isa<A> : Portable<A> {
     return _mm512_cvtepi8_epi32(_mm_loadu_si128(reinterpret_cast<const __m128i*>(at)));
   }
 
+  static Floats<A> load_part(const float* at, std::size_t count, float fill) {
+    return _mm512_mask_loadu_ps(_mm512_set1_ps(fill), static_cast<__mmask16>((1U << count) - 1), at);
+  }
+
+  static void store_part(Floats<A> values, float* at, std::size_t count) {
+    _mm512_mask_storeu_ps(at, static_cast<__mmask16>((1U << count) - 1), values);
+  }
+
   static Floats<A> load_f16(const F16* at) {
     return _mm512_cvtph_ps(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(at)));
   }

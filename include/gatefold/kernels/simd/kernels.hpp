@@ -10,6 +10,7 @@
 
 #include "../table.hpp"
 #include "attention.hpp"
+#include "bf16_tiles.hpp"
 #include "product.hpp"
 #include "quantize.hpp"
 #include "rows.hpp"
@@ -17,11 +18,14 @@
 namespace gatefold::detail::simd {
 
 template <class A>
-constexpr Kernels kernels_for(const char* name, const Kernels* with_amx, void (*quantized)(const Product&)) {
+constexpr Kernels plain_kernels(const char* name) {
   return {.name = name,
-          .with_amx = with_amx,
-          .product = {multiply<A, FloatTiles<A, float>>, multiply<A, FloatTiles<A, F16>>,
-                      multiply<A, FloatTiles<A, Bf16>>, quantized},
+          .with_bf16 = nullptr,
+          .with_amx = nullptr,
+          .product = {multiply_f32<A>, multiply<A, FloatTiles<A, F16>>, multiply<A, FloatTiles<A, Bf16>>,
+                      multiply_quantized<A>},
+          .bf16_product = nullptr,
+          .round_to_bf16 = nullptr,
           .pack = pack<A>,
           .quantize = quantize<A>,
           .activate = activate<A>,
@@ -34,20 +38,37 @@ constexpr Kernels kernels_for(const char* name, const Kernels* with_amx, void (*
           .attend = attend<A>};
 }
 
-#if defined(__AMX_INT8__) && defined(__AVX512VNNI__) && defined(__GNUC__)
+#if defined(__AVX512BF16__) && defined(__AVX512VNNI__) && defined(__GNUC__)
 template <class A>
-constexpr Kernels amx_table = kernels_for<A>("amx", nullptr, multiply_on_amx<A, AmxUnit<A>>);
+constexpr Kernels bf16_table = [] {
+  Kernels table = plain_kernels<A>("avx512-bf16");
+  table.bf16_product = multiply<A, Bf16Tiles<A>>;
+  table.round_to_bf16 = round_to_bf16<A>;
+  return table;
+}();
+
+#ifdef __AMX_INT8__
+template <class A>
+constexpr Kernels amx_table = [] {
+  Kernels table = bf16_table<A>;
+  table.name = "amx";
+  table.product[static_cast<std::size_t>(Format::q8)] = multiply_on_amx<A, AmxUnit<A>>;
+  return table;
+}();
+#endif
+#endif
 
 template <class A>
 constexpr Kernels kernels_for(const char* name) {
-  return kernels_for<A>(name, &amx_table<A>, multiply_quantized<A>);
-}
-#else
-template <class A>
-constexpr Kernels kernels_for(const char* name) {
-  return kernels_for<A>(name, nullptr, multiply_quantized<A>);
-}
+  Kernels table = plain_kernels<A>(name);  // NOLINT(misc-const-correctness): it depends on the flags
+#if defined(__AVX512BF16__) && defined(__AVX512VNNI__) && defined(__GNUC__)
+  table.with_bf16 = &bf16_table<A>;
+#ifdef __AMX_INT8__
+  table.with_amx = &amx_table<A>;
 #endif
+#endif
+  return table;
+}
 
 #if defined(__AVX512BW__) && defined(__AVX512DQ__) && defined(__AVX512VNNI__)
 using Native = xsimd::avx512vnni<xsimd::avx512bw>;

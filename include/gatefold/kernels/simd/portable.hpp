@@ -85,6 +85,20 @@ struct Portable {
     return sums + (halves << 16 >> 16) + (halves >> 16);
   }
 
+  /// The first `count` lanes, and `fill` in the others.
+  static Floats<A> load_part(const float* at, std::size_t count, float fill) {
+    float part[lanes<A>];
+    Floats<A>(fill).store_unaligned(part);
+    std::memcpy(part, at, count * sizeof(float));
+    return Floats<A>::load_unaligned(part);
+  }
+
+  static void store_part(Floats<A> values, float* at, std::size_t count) {
+    float part[lanes<A>];
+    values.store_unaligned(part);
+    std::memcpy(at, part, count * sizeof(float));
+  }
+
   static Floats<A> load_f16(const F16* at) {
     std::int32_t wide[lanes<A>];
     for (std::size_t lane = 0; lane < lanes<A>; ++lane) wide[lane] = at[lane].bits;

@@ -1,4 +1,4 @@
-// A matrix product on one thread: covers panels and tokens with register tiles.
+// A matrix product on one thread.
 #pragma once
 
 #include <cstddef>
@@ -8,61 +8,14 @@
 #include "../table.hpp"
 #include "amx.hpp"
 #include "byte_tiles.hpp"
-#include "tiles.hpp"
+#include "cover.hpp"
 
 namespace gatefold::detail::simd {
 
-/// The tile of `Tokens` tokens, and through `Smaller` those that take the tokens it leaves.
-template <class A, class Tiles, std::size_t Tokens = Tiles::max_tokens>
-struct Cover {
-  using Smaller = Cover<A, Tiles, (Tokens > 2 ? (Tokens + 1) / 2 : 1)>;
-
-  static constexpr std::size_t vectors = [] {
-    std::size_t count = panel_rows / lanes<A>;
-    while (count * Tokens > Tiles::max_sums(Tokens)) count /= 2;
-    return count;
-  }();
-
-  /// How often the tiles for `tokens` tokens run along a panel.
-  static std::size_t passes(std::size_t tokens) {
-    const std::size_t own = tokens / Tokens * (panel_rows / (vectors * lanes<A>));
-    if constexpr (Tokens > 1) return own + Smaller::passes(tokens % Tokens);
-    return own;
-  }
-
-  /// The `rows` rows of the tile's panel that start at `row`, for the tokens from `token` on.
-  static void run(const Product& product, std::size_t row, std::size_t rows, std::size_t token, Tile<A>& tile,
-                  Prefetcher<A>& prefetcher) {
-    for (; token + Tokens <= product.tokens; token += Tokens) {
-      const std::byte* inputs[Tokens];
-      for (std::size_t t = 0; t < Tokens; ++t) {
-        inputs[t] =
-            product.inputs + (product.picks != nullptr ? product.picks[token + t] : token + t) * product.input_stride;
-      }
-      float* out = product.out + token * product.out_stride + row;
-      float padded[Tokens][panel_rows];
-      for (std::size_t t = 0; tile.accumulate && rows < panel_rows && t < Tokens; ++t) {
-        std::memset(padded[t], 0, sizeof padded[t]);
-        std::memcpy(padded[t], out + t * product.out_stride, rows * sizeof(float));
-      }
-      tile.inputs = inputs;
-      tile.out = rows == panel_rows ? out : padded[0];
-      tile.out_stride = rows == panel_rows ? product.out_stride : panel_rows;
-      for (tile.first_row = 0; tile.first_row < rows; tile.first_row += vectors * lanes<A>) {
-        prefetcher = Tiles::template run<Tokens, vectors>(tile, prefetcher);
-      }
-      for (std::size_t t = 0; rows < panel_rows && t < Tokens; ++t) {
-        std::memcpy(out + t * product.out_stride, padded[t], rows * sizeof(float));
-      }
-    }
-    if constexpr (Tokens > 1) Smaller::run(product, row, rows, token, tile, prefetcher);
-  }
-};
-
 /// For panels that the tiles read as they are stored.
-template <class A, class Tiles>
-void multiply(const Product& product) {
-  const std::size_t passes = Cover<A, Tiles>::passes(product.tokens);
+template <class A>
+[[gnu::noinline]] void multiply_stored(const Product& product, const Cover<A>& cover) {
+  const std::size_t passes = cover.passes(product.tokens);
   if (passes == 0) return;
   Tile<A> tile{};
   tile.panel = product.panels;
@@ -78,8 +31,21 @@ void multiply(const Product& product) {
     if (passes > 1 && left <= panel_rows && product.next != nullptr) {
       prefetcher.address = reinterpret_cast<std::uintptr_t>(product.next);
     }
-    Cover<A, Tiles>::run(product, row, left < panel_rows ? left : panel_rows, 0, tile, prefetcher);
+    cover.run(product, row, tile, prefetcher);
   }
+}
+
+template <class A, class Tiles>
+void multiply(const Product& product) {
+  multiply_stored<A>(product, CoverOf<A, Tiles>::cover);
+}
+
+/// Short rows mean a small layer. The choice must not depend on the tokens, since the tiles sum in different orders.
+template <class A>
+void multiply_f32(const Product& product) {
+  constexpr std::size_t short_columns = 256;
+  (product.columns <= short_columns ? multiply<A, FloatTiles<A, float, true>>
+                                    : multiply<A, FloatTiles<A, float>>)(product);
 }
 
 /// Unpacks one span after another into the L1 cache, where all the tokens then meet it.
@@ -87,7 +53,8 @@ template <class A, class Tiles>
 void multiply_unpacked(const Product& product, const Reader<A>& reader) {
   constexpr std::size_t span_columns = span_blocks * block_columns;
   const Coding& coding = *product.coding;
-  const std::size_t prefetches = unpack_prefetches + Cover<A, Tiles>::passes(product.tokens) * Tiles::prefetches;
+  const Cover<A>& cover = CoverOf<A, Tiles>::cover;
+  const std::size_t prefetches = unpack_prefetches + cover.passes(product.tokens) * Tiles::prefetches;
   UnpackedBlock blocks[span_blocks];
   Tile<A> tile{};
   tile.panel = reinterpret_cast<const std::byte*>(blocks);
@@ -95,7 +62,6 @@ void multiply_unpacked(const Product& product, const Reader<A>& reader) {
   Prefetcher<A> prefetcher{0, (coding.span_bytes / span_blocks + prefetches - 1) / prefetches};
   Product part = product;
   for (std::size_t row = 0; row < product.rows; row += panel_rows) {
-    const std::size_t rows = product.rows - row < panel_rows ? product.rows - row : panel_rows;
     const std::byte* span = product.panels + row / panel_rows * product.panel_stride;
     for (std::size_t column = 0; column < product.columns; column += span_columns, span += coding.span_bytes) {
       const std::size_t left = (product.columns - column + block_columns - 1) / block_columns;
@@ -105,14 +71,14 @@ void multiply_unpacked(const Product& product, const Reader<A>& reader) {
       prefetcher.address = reinterpret_cast<std::uintptr_t>(span) + coding.span_bytes + prefetch_distance<A>;
       prefetcher = reader.unpack(span, count, blocks, prefetcher);
       part.inputs = product.inputs + column / block_columns * sizeof(InputBlock);
-      Cover<A, Tiles>::run(part, row, rows, 0, tile, prefetcher);
+      cover.run(part, row, tile, prefetcher);
     }
   }
 }
 
 template <class A>
 void multiply_streamed(const Product& product, const Reader<A>& reader) {
-  const std::byte* inputs = product.inputs + (product.picks != nullptr ? product.picks[0] : 0) * product.input_stride;
+  const std::byte* inputs = Cover<A>::input_of(product, 0);
   for (std::size_t row = 0; row < product.rows; row += panel_rows) {
     alignas(64) float sums[panel_rows] = {};
     reader.stream(product.panels + row / panel_rows * product.panel_stride, reinterpret_cast<const InputBlock*>(inputs),

@@ -61,6 +61,11 @@ void rms_norm(const float* row, const float* weight, float epsilon, float* out, 
 
 template <class A>
 void softmax(const float* row, float* out, std::size_t size) {
+  if (size <= lanes<A>) {  // as for a router's weights, which here stay in a register
+    const Floats<A> all = load<A>(row, size, minus_infinity);
+    const Floats<A> powers = exp<A>(all - xsimd::reduce_max(all));
+    return store<A>(powers * (1.0F / xsimd::reduce_add(powers)), out, size);
+  }
   Floats<A> largest(minus_infinity);
   for (std::size_t at = 0; at < size; at += lanes<A>) {
     largest = xsimd::max(largest, load<A>(row + at, size - at, minus_infinity));

@@ -34,6 +34,11 @@ template <class A, std::size_t Tokens, std::size_t Vectors>
 struct Sums {
   Floats<A> of[Tokens][Vectors];
 
+  Sums() {
+#pragma GCC unroll 32
+    for (std::size_t i = 0; i < Tokens * Vectors; ++i) of[i / Vectors][i % Vectors] = 0.0F;
+  }
+
   explicit Sums(const Tile<A>& tile) {
 #pragma GCC unroll 32
     for (std::size_t i = 0; i < Tokens * Vectors; ++i) {
@@ -55,10 +60,24 @@ struct Sums {
   }
 };
 
+/// A tile's inputs, which g++ then keeps in registers.
+template <class A, std::size_t Tokens>
+struct Inputs {
+  const std::byte* of[Tokens];
+
+  explicit Inputs(const Tile<A>& tile) {
+#pragma GCC unroll 8
+    for (std::size_t t = 0; t < Tokens; ++t) of[t] = tile.inputs[t];
+  }
+};
+
 /// Weights of type `Element` (float, F16 or Bf16) times f32 inputs.
-template <class A, class Element>
+///
+/// `Small` is for weights in the cache. It prefetches nothing, and sums the even and the odd columns apart, or a lone
+/// token would wait for each addition.
+template <class A, class Element, bool Small = false>
 struct FloatTiles {
-  static constexpr std::size_t max_tokens = Isa<A>::registers == 32 ? 8 : 6;
+  static constexpr std::size_t max_tokens = (Isa<A>::registers == 32 ? 8 : 6) / (Small ? 2 : 1);
   static constexpr std::size_t max_sums(std::size_t /*tokens*/) { return 2 * max_tokens; }
 
   /// Column `Odd` of a pair of columns, `row` rows after the one at `pair`.
@@ -75,16 +94,16 @@ struct FloatTiles {
   }
 
   template <bool Odd, std::size_t Tokens, std::size_t Vectors>
-  [[gnu::always_inline]] static void add_column(Sums<A, Tokens, Vectors>& sums, const Tile<A>& tile,
+  [[gnu::always_inline]] static void add_column(Sums<A, Tokens, Vectors>& sums, const Inputs<A, Tokens>& inputs,
                                                 Prefetcher<A>& prefetcher, const Element* pair, std::size_t column) {
     Floats<A> w[Vectors];
 #pragma GCC unroll 8
     for (std::size_t v = 0; v < Vectors; ++v) w[v] = weights<Odd>(pair, v * lanes<A>);
 #pragma GCC unroll 2
-    for (std::size_t line = 0; line < sizeof(Element) / 2; ++line) prefetcher.next();
+    for (std::size_t line = 0; line != (Small ? 0 : sizeof(Element) / 2); ++line) prefetcher.next();
 #pragma GCC unroll 8
     for (std::size_t t = 0; t < Tokens; ++t) {
-      const Floats<A> x(reinterpret_cast<const float*>(tile.inputs[t])[column]);
+      const Floats<A> x(reinterpret_cast<const float*>(inputs.of[t])[column]);
 #pragma GCC unroll 8
       for (std::size_t v = 0; v < Vectors; ++v) sums.of[t][v] = multiply_add<A>(w[v], x, sums.of[t][v]);
     }
@@ -93,14 +112,21 @@ struct FloatTiles {
   template <std::size_t Tokens, std::size_t Vectors>
   static Prefetcher<A> run(const Tile<A>& tile, Prefetcher<A> prefetcher) {
     Sums<A, Tokens, Vectors> sums(tile);
+    Sums<A, Tokens, Vectors> second;
+    Sums<A, Tokens, Vectors>& odd = Small ? second : sums;
+    const Inputs<A, Tokens> inputs(tile);
     const auto* pair =
         reinterpret_cast<const Element*>(tile.panel) + (std::is_same_v<Element, Bf16> ? 2 : 1) * tile.first_row;
     std::size_t column = 0;
     for (; column + 2 <= tile.columns; column += 2, pair += 2 * panel_rows) {
-      add_column<false>(sums, tile, prefetcher, pair, column);
-      add_column<true>(sums, tile, prefetcher, pair, column + 1);
+      add_column<false>(sums, inputs, prefetcher, pair, column);
+      add_column<true>(odd, inputs, prefetcher, pair, column + 1);
     }
-    if (column < tile.columns) add_column<false>(sums, tile, prefetcher, pair, column);
+    if (column < tile.columns) add_column<false>(sums, inputs, prefetcher, pair, column);
+#pragma GCC unroll 8
+    for (std::size_t i = 0; i != (Small ? Tokens * Vectors : 0); ++i) {
+      sums.of[i / Vectors][i % Vectors] += second.of[i / Vectors][i % Vectors];
+    }
     sums.store(tile);
     return prefetcher;
   }

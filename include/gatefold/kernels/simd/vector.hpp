@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstddef>
-#include <cstring>
 #include <numbers>
 
 #include "avx2.hpp"
@@ -14,31 +13,26 @@ namespace gatefold::detail::simd {
 
 /// Loads a vector, or the `left` values that remain if they are fewer, followed by `fill`.
 template <class A>
-Floats<A> load(const float* at, std::size_t left, float fill = 0) {
+inline Floats<A> load(const float* at, std::size_t left, float fill = 0) {
   if (left >= lanes<A>) [[likely]] {
     return Floats<A>::load_unaligned(at);
   }
-  float part[lanes<A>];
-  Floats<A>(fill).store_unaligned(part);
-  std::memcpy(part, at, left * sizeof(float));
-  return Floats<A>::load_unaligned(part);
+  return Isa<A>::load_part(at, left, fill);
 }
 
 /// Stores a vector, or its first `left` values if they are fewer.
 template <class A>
-void store(Floats<A> values, float* at, std::size_t left) {
+inline void store(Floats<A> values, float* at, std::size_t left) {
   if (left >= lanes<A>) [[likely]] {
     values.store_unaligned(at);
     return;
   }
-  float part[lanes<A>];
-  values.store_unaligned(part);
-  std::memcpy(at, part, left * sizeof(float));
+  Isa<A>::store_part(values, at, left);
 }
 
 /// The polynomial with these coefficients, lowest power first.
 template <class A, class... Higher>
-Floats<A> polynomial(Floats<A> x, float constant, Higher... higher) {
+[[gnu::always_inline]] inline Floats<A> polynomial(Floats<A> x, float constant, Higher... higher) {
   if constexpr (sizeof...(higher) == 0) {
     return constant;
   } else {
