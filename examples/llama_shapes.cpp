@@ -25,7 +25,7 @@ auto shown(const char* stage, auto tensor) {
 
 int main() {
   OneLayer model;
-  gf::seed(model, 7, gf::Format::bf16);
+  gf::seed(model, 7, gf::Format::f16);
   const auto& [attention_norm, attention, ffn_norm, ffn, residual_scale] = model.layers[0];
 
   std::printf("LLaMA 7B has %zu parameters. Each of its %zu layers has\n", gf::Llama7B::parameters,

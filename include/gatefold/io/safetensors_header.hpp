@@ -22,9 +22,7 @@
 #include "json.hpp"
 #include "stored_tensor.hpp"
 
-namespace gatefold::detail {
-
-namespace safetensors {
+namespace gatefold::detail::safetensors {
 
 /// The limit of the format's own library.
 inline constexpr std::uint64_t max_header_bytes = 100'000'000;
@@ -182,5 +180,4 @@ inline StoredTensors read_header(const std::filesystem::path& path, std::istream
   return tensors;
 }
 
-}  // namespace safetensors
-}  // namespace gatefold::detail
+}  // namespace gatefold::detail::safetensors

@@ -142,6 +142,7 @@ template <class T>
 }
 
 template <class T>
+// NOLINTNEXTLINE(readability-non-const-parameter): the list writes through it
 [[gnu::noinline]] void Lister<T>::parameter(std::span<const std::size_t> shape, MatrixData* matrix, float* values,
                                             void* optional, float* (*create)(void*)) {
   inventory.parameters.push_back({name_, shape, matrix, values, optional, create, banked});

@@ -57,8 +57,9 @@ inline Floats<A> exp(Floats<A> x) {
 template <class A>
 inline Floats<A> exp2_to_zero(Floats<A> x) {
   const Ints<A> power = xsimd::nearbyint_as_int(x);
+  // NOLINTNEXTLINE(modernize-use-std-numbers): the coefficients are a fit
   const Floats<A> series = polynomial<A>(x - xsimd::to_float(power), 1.0F, 0.693146978F, 0.240222421F, 0.0555073375F,
-                                         0.00967151305F, 0.00132647273F);  // NOLINT(modernize-use-std-numbers): a fit
+                                         0.00967151305F, 0.00132647273F);
   return xsimd::bitwise_andnot(series * from_bits<A>((power + 127) << 23), xsimd::bitwise_cast(x < -92.0F));
 }
 
