@@ -84,7 +84,8 @@ def llama_cpp(programs: Path, threads: int) -> list[Engine]:
         name = " ".join(("llama.cpp", *settings))
         return Engine(name, lambda file, depth: llama_bench(programs, file, threads, depth, list(settings)))
 
-    return [with_settings("-fa", "0"), with_settings("-fa", "1")]
+    # Unmapped, it does not hold repacked weights twice.
+    return [with_settings("-fa", flash, "-lm", "none") for flash in "01"]
 
 
 def ik_llama_cpp(programs: Path, threads: int) -> list[Engine]:

@@ -71,6 +71,7 @@ prints("^$" tiny_pack ${m} --weights q4 --out model.packed)
 prints("^${rounded}$" tiny_score --model model.packed --text text)
 prints("." tiny_generate --model "${fixtures}/gguf/granitemoe-00001-of-00003.gguf" --prompt fox --max-tokens 9)
 
+refuses("the model itself" tiny_pack --model model.packed --out ./model.packed)
 refuses("nowhere" tiny_pack ${m} --out nowhere/model.packed)
 refuses("--model is required" tiny_bench)
 refuses("nowhere" tiny_generate --model nowhere --prompt a)

@@ -115,6 +115,21 @@ TEST_CASE("a damaged GGUF file is refused with the cause") {
   }
 }
 
+TEST_CASE("a failed download, or GGUF in the wrong place, is named as that") {
+  const ScratchFolder folder;
+  const fs::path file = folder.path() / "model.gguf";
+  std::ofstream(file) << "";
+  CHECK_REFUSED(FileError, "it is empty", load_tiny(file));
+  std::ofstream(file) << "<!DOCTYPE html>";
+  CHECK_REFUSED(FileError, "starts with <!DOCTYPE", load_tiny(file));
+  CHECK_REFUSED(FileError, "name the file itself", load_tiny(folder.path()));
+  CHECK_REFUSED(FileError, "the path is empty", load_tiny(""));
+  CHECK_REFUSED(FileError, "`load` opens it", load_tensor<dynamic>(gguf("llama.gguf"), "output_norm.weight"));
+  const std::string bytes = detail::read_file(gguf("llama.gguf"));
+  CHECK_REFUSED(FileError, "only from a path", load<TinyLlama>(std::as_bytes(std::span(bytes))));
+  CHECK_REFUSED(UnsupportedError, "to q4_0", memory_needed<TinyLlama>(gguf("llama.gguf"), {.weights = Format::q4_0}));
+}
+
 TEST_CASE("a split model names the part that is missing or misnamed") {
   const ScratchFolder folder;
   const auto part = [&](int number) {

@@ -27,6 +27,21 @@ struct PackedGranite : ScratchFolder {
   }
 };
 
+struct Tuned : Linear<4, 4> {
+  double gain = 1;
+
+  static constexpr void visit(auto& visitor) {
+    Linear::visit(visitor);
+    visitor("gain", &Tuned::gain);
+  }
+};
+
+struct Derived : Linear<4, 4> {};
+
+template <class Bytes>
+concept Loadable = requires(Bytes&& bytes) { load<Linear<4, 4>>(std::forward<Bytes>(bytes)); };
+static_assert(Loadable<std::vector<std::byte>&> && Loadable<std::span<std::byte>> && !Loadable<std::vector<std::byte>>);
+
 template <class A, class B>
 bool same_logits(const A& a, const B& b) {
   return same_bits(run(a, reference_tokens("granitemoe")), run(b, reference_tokens("granitemoe")));
@@ -107,6 +122,18 @@ TEST_CASE("any layer packs, with its settings, and so do GGUF's formats") {
   const auto mixed = load<MixedLlama>(gguf("mixed.gguf"));
   save_packed(mixed, folder.path() / "mixed");
   CHECK(same_logits(load<MixedLlama>(folder.path() / "mixed"), mixed));
+}
+
+TEST_CASE("a packed layer does not load as one that has the same weights and computes otherwise") {
+  const ScratchFolder folder;
+  const auto packed = [&](auto layer) {
+    seed(layer, 1);
+    save_packed(layer, folder.path() / "layer");
+    return folder.path() / "layer";
+  };
+  CHECK_REFUSED(MismatchError, "activation is 0", load<FFN<4, 8>>(packed(FFN<4, 8, Activation::gelu>())));
+  CHECK_REFUSED(MismatchError, "the user's own", load<Stack<Linear<4, 4>>>(packed(Stack<Derived>())));
+  CHECK_REFUSED(MismatchError, "has no setting gain", load<Derived>(packed(Tuned())));
 }
 
 // These files were written by the `pack` program at format version 1, and are never written again.

@@ -48,6 +48,7 @@ inline bool is_present(const std::filesystem::path& path) {
 
 /// Opens a file as bytes. Throws `FileError` if it is missing, unreadable or a folder.
 inline std::ifstream open_file(const std::filesystem::path& path) {
+  if (path.empty()) fail<FileError>("the path is empty");
   std::error_code error;
   const auto status = std::filesystem::status(path, error);
   if (error) fail<FileError>(shown(path), ": ", error.message());

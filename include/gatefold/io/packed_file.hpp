@@ -95,7 +95,9 @@ class PackedFile {
     Start start{};
     if (size_ < sizeof start) refuse("is cut short at ", size_, " bytes");
     std::memcpy(&start, memory_.get(), sizeof start);
-    if (std::string_view(start.magic, sizeof start.magic) != packed_magic) refuse("is not what save_packed writes");
+    const std::string_view magic(start.magic, sizeof start.magic);
+    if (magic.starts_with(gguf_magic)) refuse("is GGUF, which loads only from a path; save_packed converts it");
+    if (magic != packed_magic) refuse("is not what save_packed writes");
     if (start.version != version) {
       fail<UnsupportedError>(subject_, ": has the format version ", start.version, "; this gatefold reads version ",
                              version);

@@ -19,6 +19,7 @@
 #include "../core/error.hpp"
 #include "element.hpp"
 #include "file.hpp"
+#include "file_kind.hpp"
 #include "json.hpp"
 #include "stored_tensor.hpp"
 
@@ -147,6 +148,9 @@ inline std::string read_header_text(const std::filesystem::path& path, std::istr
   const std::string start = bytes_at(0, std::min<std::uint64_t>(file_bytes, 64));
   refuse_lfs_pointer(path, start);
   refuse_pickle(path, start);
+  if (start.starts_with(gguf_magic) || start.starts_with(packed_magic)) {
+    fail<FileError>(shown(path), ": is a GGUF or packed file, not safetensors; `load` opens it");
+  }
   std::memcpy(&size, start.data(), sizeof size);
   if (size > max_header_bytes) {
     fail<FileError>(shown(path), ": is not a safetensors file: its header would have ", size, " bytes; the limit is ",

@@ -80,9 +80,11 @@ static_assert(std::size(codings) + static_cast<std::size_t>(Format::q8) == forma
 
 constexpr bool is_quantized(Format format) { return format >= Format::q8; }
 
-constexpr const Coding& coding_of(Format quantized) {
-  return codings[static_cast<std::size_t>(quantized) - static_cast<std::size_t>(Format::q8)];
+constexpr std::size_t coding_index(Format quantized) {
+  return static_cast<std::size_t>(quantized) - static_cast<std::size_t>(Format::q8);
 }
+
+constexpr const Coding& coding_of(Format quantized) { return codings[coding_index(quantized)]; }
 
 /// Our own formats round a block of weights w as H S w, and a block of inputs x as H S x / 32, which have the same dot
 /// product. H is the Hadamard matrix, and S has these signs on its diagonal. An outlier is so spread over its block,

@@ -57,14 +57,13 @@ inline void multiply_strip(const Kernels& kernels, const PackedMatrix& matrix, c
                            const Strip& strip, float* out, std::size_t out_stride, const std::byte* next = nullptr) {
   const InputForm form = input_form(kernels, matrix);
   const std::size_t stride = input_bytes(form, matrix.columns);
-  const Coding* coding = is_quantized(matrix.format) ? &coding_of(matrix.format) : nullptr;
   const auto* inputs = static_cast<const std::byte*>(operand.forms[static_cast<std::size_t>(form)]);
   const bool picked = operand.picks != nullptr;
   const auto product = kernels.product[static_cast<std::size_t>(std::min(matrix.format, Format::q8))];
   (form == InputForm::bf16 ? kernels.bf16_product : product)({
       .panels = matrix.panel_of(strip.first_row),
       .panel_stride = panel_bytes(matrix.format, matrix.columns),
-      .coding = coding,
+      .coding = is_quantized(matrix.format) ? coding_index(matrix.format) : 0,
       .rows = strip.rows,
       .columns = matrix.columns,
       .inputs = picked ? inputs : inputs + strip.first_token * stride,

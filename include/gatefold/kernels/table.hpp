@@ -10,10 +10,10 @@
 namespace gatefold {
 
 /// The function between the two products of a feed-forward network.
-enum class Activation : std::uint8_t {
-  relu,  ///< max(x, 0)
-  silu,  ///< x / (1 + exp(-x))
-  gelu,  ///< x (1 + erf(x / √2)) / 2
+enum class Activation : std::uint8_t {  // packed files hold these numbers
+  relu,                                 ///< max(x, 0)
+  silu,                                 ///< x / (1 + exp(-x))
+  gelu,                                 ///< x (1 + erf(x / √2)) / 2
 };
 
 namespace detail {
@@ -22,7 +22,7 @@ namespace detail {
 struct Product {
   const std::byte* panels;
   std::size_t panel_stride;
-  const Coding* coding;  ///< null unless it is quantised
+  std::size_t coding;  ///< an index of `codings`, if it is quantised. An address would differ among shared libraries.
   std::size_t rows;
   std::size_t columns;
   const std::byte* inputs;  ///< in the `InputForm` of the matrix

@@ -73,6 +73,7 @@ class FFN : public detail::FeedForward<FFN<Width, Hidden, F>, Width, Hidden> {
 
   static constexpr void visit(auto& visitor) {
     visitor.kind("FFN");
+    visitor.constant("activation", static_cast<std::size_t>(F));
     visitor("up", &FFN::up);
     visitor("down", &FFN::down);
   }

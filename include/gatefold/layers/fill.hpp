@@ -29,6 +29,13 @@ struct Fill {
   std::function<void(std::size_t first, std::size_t count, std::byte* panel)> panel_source{};
 
   [[nodiscard]] std::size_t bytes() const { return target->bytes(format); }
+
+  /// Throws `UnsupportedError` unless values can be rounded to the format.
+  void check() const {
+    if (target->matrix == nullptr || is_ours(format) || panel_source) return;
+    fail<UnsupportedError>("the parameter ", target->name, " cannot be converted to ", name_of(format),
+                           ", which only GGUF files bring; it can be to ", our_formats);
+  }
 };
 
 /// Fills all of the parameters or, if it throws, none. The matrices share one block of memory, in the given order.
@@ -63,10 +70,7 @@ template <class>
   std::size_t bytes = 0;
   std::size_t total = 0;
   for (const Fill& fill : fills) {
-    if (fill.target->matrix != nullptr && !is_ours(fill.format) && !fill.panel_source) {
-      fail<UnsupportedError>("the parameter ", fill.target->name, " cannot be converted to ", name_of(fill.format),
-                             ", which only GGUF files bring; it can be to ", our_formats);
-    }
+    fill.check();
     bytes += fill.target->matrix != nullptr ? fill.bytes() : 0;
     total += fill.target->size();
   }

@@ -22,7 +22,7 @@ class KVCache {
   Causal mask;                                                 ///< holds the window
   double scale = 1 / std::sqrt(static_cast<double>(H.width));  ///< multiplies the scores
 
-  /// Room for `context` positions, stored as f32 or f16.
+  /// Room for `context` positions, stored as f32, f16 or q8.
   explicit KVCache(std::size_t context, Format format = Format::f32)
       : context_(context), cache_({.heads = H.kv, .width = H.width, .positions = context, .format = format}) {}
 

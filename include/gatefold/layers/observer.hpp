@@ -28,7 +28,8 @@ class Observer {
   virtual void on_input(std::size_t /*layer*/, View<float, dynamic, dynamic> /*rows*/) {}
 
   /// A kind of work begins, and the one before has ended: "embedding", "norm", "query, key, value", "attention",
-  /// "attention output", "router", "experts", "feed-forward", "residual" or "head". More may come.
+  /// "attention output", "router", "experts", "feed-forward", "residual" or "head". They are labels for people, and may
+  /// change.
   virtual void on_work(std::size_t /*layer*/, std::string_view /*kind*/) {}
 
   /// What a router has decided. The experts run as it is left.

@@ -41,7 +41,7 @@ struct CheckpointParts {
 };
 
 inline CheckpointParts open_folder(const std::filesystem::path& folder) {
-  Config config = read_config(folder / "config.json");
+  Config config = read_config(file_of(folder, "config.json"));
   static_cast<void>(Blueprint(config));  // a family that we lack is the cause to name, not its files
   const auto file = folder / "generation_config.json";
   return {std::move(config), is_present(file) ? std::optional(read_config(file)) : std::nullopt, TensorFiles(folder)};

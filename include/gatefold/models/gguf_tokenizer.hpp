@@ -102,6 +102,7 @@ class GgufTokenizer {
   /// This and the next return whether a text usually starts with a token.
   bool read_byte_level() {
     const std::string name = concat(" ", keys_->text("tokenizer.ggml.pre", ""), " ");
+    if (name == "  ") keys_->refuse("tokenizer.ggml.pre", "the name of a way to cut words, as newer converters write");
     std::string known;
     for (const GgufWords& words : gguf_words) {
       known += words.names.substr(1);

@@ -1,8 +1,10 @@
 // Loads a checkpoint into a type, and says which type and how much memory that takes.
 #pragma once
 
+#include <concepts>
 #include <cstddef>
 #include <filesystem>
+#include <ranges>
 #include <span>
 #include <string>
 
@@ -92,7 +94,7 @@ std::string checkpoint_type(const std::filesystem::path& path) {
   const bool has_weights =
       is_present(folder / "model.safetensors") || is_present(folder / "model.safetensors.index.json");
   if (has_weights && (is_folder || path.filename() == "config.json")) return Checkpoint(folder).type();
-  return Blueprint(read_config(is_folder ? path / "config.json" : path)).type();
+  return Blueprint(read_config(is_folder ? file_of(path, "config.json") : path)).type();
 }
 #endif
 
@@ -112,14 +114,19 @@ Model load(const std::filesystem::path& path, const LoadOptions& options = {}) {
   return model;
 }
 
-/// Loads the bytes of a packed file, such as an array in the program. If their address is a multiple of 64 the model
-/// refers to them, and they must outlive it. Otherwise it copies them. Throws as the other `load` does.
+/// Loads the bytes of a packed file, such as an array in the program. They must outlive the model, which uses them in
+/// place if their address is a multiple of 64. Throws as the other `load` does.
 template <class Model>
 Model load(std::span<const std::byte> packed, const LoadOptions& options = {}) {
   Model model;
   detail::load_bytes(packed, detail::candidate(model), options);
   return model;
 }
+
+/// A temporary container would be gone before the model.
+template <class Model, std::ranges::contiguous_range Bytes>
+  requires(std::same_as<std::ranges::range_value_t<Bytes>, std::byte> && !std::ranges::borrowed_range<Bytes>)
+Model load(Bytes&& packed, const LoadOptions& options = {}) = delete;
 
 /// What `load` and then a session would take, found without reading the weights. Throws as `load` does.
 template <class Model>

@@ -34,9 +34,9 @@ class PackedModel {
     for (const auto& [name, found] : inventory.structure) {
       if (found.empty() || inventory.is_users(name)) continue;
       const std::string expected = stored.contains(name) ? text(stored, name) : "absent";
-      if (expected.empty() || expected == found) continue;
-      return concat(name.empty() ? "the model" : name, " is ", found, " in the type, but ", excerpt(expected),
-                    " in the file");
+      if (expected == found) continue;
+      return concat(name.empty() ? "the model" : name, " is ", found, " in the type, but ",
+                    expected.empty() ? "a layer of the user's own" : excerpt(expected), " in the file");
     }
     return std::nullopt;
   }
@@ -67,14 +67,15 @@ class PackedModel {
   std::size_t load(const Inventory& inventory, const LoadOptions& options, bool measure) const {
     if (!options.names.empty()) fail<InputError>(file_.subject(), ": a packed model takes no map of names");
     const Json& settings = file_.field("settings", Type::object);
+    std::set<std::string_view> used;
     for (const Setting& setting : inventory.settings) {
       if (settings.contains(setting.name)) setting.set(std::bit_cast<double>(file_.number(settings, setting.name)));
+      used.insert(setting.name);
     }
 
     const Json& entries = file_.field("parameters", Type::object);
     std::vector<Fill> fills;
     std::size_t bytes = 0;
-    std::set<std::string_view> used;
     for (const Parameter& target : inventory.parameters) {
       if (!entries.contains(target.name)) {
         if (target.optional) continue;
@@ -96,11 +97,14 @@ class PackedModel {
                            unpack_row(stored.packed(), first + row, out + row * stored.columns);
                          }
                        }});
+      fills.back().check();
     }
-    for (const auto& [name, entry] : entries.get_ref<const Json::object_t&>()) {
-      if (used.contains(name) || inventory.is_users(name) || is_ignored(options, name)) continue;
-      fail<MismatchError>(file_.subject(), ": the type has no parameter ", excerpt(name),
-                          "; LoadOptions::ignore can pass over it");
+    for (const Json* all : {&entries, &settings}) {
+      for (const auto& [name, entry] : all->get_ref<const Json::object_t&>()) {
+        if (used.contains(name) || inventory.is_users(name) || is_ignored(options, name)) continue;
+        fail<MismatchError>(file_.subject(), ": the type has no ", all == &entries ? "parameter " : "setting ",
+                            excerpt(name), "; LoadOptions::ignore can pass over it");
+      }
     }
     if (measure) return bytes;
     const std::size_t threads = options.weights ? options.threads : 1;

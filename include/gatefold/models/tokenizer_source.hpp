@@ -25,7 +25,7 @@ template <class = void>
   if (kind == FileKind::gguf) {
     return {std::move(GgufTokenizer({read_gguf(path).metadata, shown(path)}).json), shown(path)};
   }
-  const std::filesystem::path file = kind == FileKind::folder ? path / "tokenizer.json" : path;
+  const std::filesystem::path file = kind == FileKind::folder ? file_of(path, "tokenizer.json") : path;
   return {read_json(file), shown(file)};
 }
 

@@ -50,7 +50,10 @@ class WeightPlan {
       }
     }
 
-    for (const Slice& slice : slices) add_fill(inventory, slice, files, options);
+    for (const Slice& slice : slices) {
+      add_fill(inventory, slice, files, options);
+      fills_.back().check();
+    }
     check_no_gaps(std::move(slices), files);
   }
 

@@ -152,7 +152,7 @@ class OnlineAttention {
     const std::size_t stride = tile_.cache.width * column_bytes_;
     multiply_({.panels = panels<true>() + first * stride,
                .panel_stride = stride,
-               .coding = nullptr,
+               .coding = 0,
                .rows = (end - first) * panel_rows,
                .columns = tile_.cache.width,
                .inputs = reinterpret_cast<const std::byte*>(queries_),
@@ -217,7 +217,7 @@ class OnlineAttention {
     const std::size_t row = token * tile_.heads;
     multiply_({.panels = values_ + slots.begin * column_bytes_,
                .panel_stride = cache_block * column_bytes_,
-               .coding = nullptr,
+               .coding = 0,
                .rows = padded_,
                .columns = slots.end - slots.begin,
                .inputs = reinterpret_cast<const std::byte*>(scores_ + row * cache_block + slots.begin),

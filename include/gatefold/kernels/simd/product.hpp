@@ -52,7 +52,7 @@ void multiply_f32(const Product& product) {
 template <class A, class Tiles>
 void multiply_unpacked(const Product& product, const Reader<A>& reader) {
   constexpr std::size_t span_columns = span_blocks * block_columns;
-  const Coding& coding = *product.coding;
+  const Coding& coding = codings[product.coding];
   const Cover<A>& cover = CoverOf<A, Tiles>::cover;
   const std::size_t prefetches = unpack_prefetches + cover.passes(product.tokens) * Tiles::prefetches;
   UnpackedBlock blocks[span_blocks];
@@ -90,9 +90,9 @@ void multiply_streamed(const Product& product, const Reader<A>& reader) {
 
 template <class A, class Wide = WideTiles<A>, class Narrow = NarrowTiles<A>>
 void multiply_quantized(const Product& product) {
-  const Coding& coding = *product.coding;
+  const Coding& coding = codings[product.coding];
   if (coding.bits == 8) return multiply<A, Wide>(product);
-  const Reader<A>& reader = *reader_of<A>(coding);
+  const Reader<A>& reader = *reader_of<A>(product.coding);
   if (product.tokens == 1) return multiply_streamed<A>(product, reader);
   if (coding.group < block_columns) return multiply_unpacked<A, NarrowTiles<A, true>>(product, reader);
   (reader.centred ? multiply_unpacked<A, Wide> : multiply_unpacked<A, Narrow>)(product, reader);

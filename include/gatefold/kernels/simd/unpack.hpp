@@ -154,12 +154,12 @@ class ReaderOf {
 
 /// For a format of fewer than 8 bits.
 template <class A, std::size_t Index = 0>
-const Reader<A>* reader_of(const Coding& coding) {
+const Reader<A>* reader_of(std::size_t coding) {
   if constexpr (Index == std::size(codings)) {
     return nullptr;
   } else {
     if constexpr (codings[Index].bits < 8) {
-      if (&coding == &codings[Index]) return &ReaderOf<A, Index>::reader;
+      if (coding == Index) return &ReaderOf<A, Index>::reader;
     }
     return reader_of<A, Index + 1>(coding);
   }
