@@ -95,4 +95,5 @@ int main(int argc, char** argv) {
   std::printf(R"({"read": %.1f, "32": %.0f, "16": %.0f, "8": %.0f, "4": %.0f})"
               "\n",
               read_rate(pool), floats, halves, bytes, nibbles);
+  return 0;
 }

@@ -111,4 +111,5 @@ int main() {
   const double ratio = median(ratios);
   std::printf("| gatefold, ns | Eigen, ns | Ratio |\n|---|---|---|\n| %.0f | %.0f | %.2f (%.2f to %.2f) |\n",
               median(ours), median(theirs), ratio, ratios.front(), ratios.back());
+  return 0;
 }

@@ -104,6 +104,37 @@ TEST_CASE("a session is continued, rewound and reset") {
   CHECK(same_bits(session.forward({tokens[0]}), all.slice(0, 1)));
 }
 
+TEST_CASE("a decoder's last experts run only for the wanted logits, unless someone observes them") {
+  struct Counting : ExpertBank {
+    mutable std::size_t rows = 0;
+    void run(View<const float, dynamic, dynamic> in, std::span<const ExpertGroup> /*groups*/,
+             View<float, dynamic, dynamic> out, Pass /*pass*/) const override {
+      rows += in.shape()[0];
+      std::fill_n(out.data(), out.size(), 0.0F);
+    }
+  };
+  const auto rows_of = [](std::size_t layer, Observer* observer) {
+    Model model = seeded();
+    const auto bank = std::make_shared<Counting>();
+    model.layers[layer].ffn.bank = bank;
+    Tensor<float, 3, 331> last;
+    Session(model, {.chunk = 16, .observer = observer}).forward_into(some_tokens(50), last);
+    return bank->rows;
+  };
+  Observer observer;
+  CHECK(rows_of(0, nullptr) == 50);
+  CHECK(rows_of(1, nullptr) == 3);
+  CHECK(rows_of(1, &observer) == 50);
+}
+
+TEST_CASE("a last block whose second branch mixes rows still gets them all") {
+  using Attn = Attention<168, Heads{6, 2, 36}>;
+  Decoder<Embedding<331, 168>, Stack<Block, PreNormBlock<RMSNorm<168>, Attn, Attn>>, RMSNorm<168>> model;
+  seed(model, 3);
+  const std::vector<Token> tokens = some_tokens(20);
+  CHECK(same_bits(Session(model, {.chunk = 8}).forward(tokens), run(model, tokens).slice(19, 1)));
+}
+
 TEST_CASE("bad input names its cause and leaves the session as it was") {
   const Model model = seeded();
   Session session{model, {.context = 6, .chunk = 2}};

@@ -4,6 +4,7 @@
 #include <cstddef>
 
 #include "layer.hpp"
+#include "unread_rows.hpp"
 
 namespace gatefold {
 
@@ -42,30 +43,34 @@ class PreNormBlock : public Counted<PreNormBlock<Norm, Attn, Ffn>> {
   }
 
   /// Both halves.
-  void forward(Input<width> in, Output<width> out, Pass pass) const {
+  void forward(Input<width> in, Output<width> out, Pass pass, detail::Unread<PreNormBlock> unread = {}) const {
     attention_half(in, out, pass);
-    add_branch(ffn_norm, ffn, out, out, pass);
+    add_branch(ffn_norm, ffn, out, out, pass, detail::row_by_row<Ffn> ? unread.rows : 0);
   }
 
   /// h alone.
   void attention_half(Input<width> in, Output<width> out, Pass pass) const {
-    add_branch(attention_norm, attention, in, out, pass);
+    add_branch(attention_norm, attention, in, out, pass, 0);
   }
 
  private:
   template <class Branch>
-  void add_branch(const Norm& norm, const Branch& branch, Input<width> in, Output<width> out, Pass pass) const {
+  void add_branch(const Norm& norm, const Branch& branch, Input<width> in, Output<width> out, Pass pass,
+                  std::size_t skipped) const {
     const std::size_t rows = detail::row_count(in, out);
     Output<width> normed = pass.take_rows<width>(rows);
     Output<width> change = pass.take_rows<width>(rows);
     pass.begin("norm");
     norm.forward(in, normed, pass);
-    branch.forward(normed, change, pass);
+    if (skipped != 0 && skipped == rows) return;
+    Output<width> wanted = change.slice(skipped, rows - skipped);
+    branch.forward(normed.slice(skipped, rows - skipped), wanted, pass);
     pass.begin("residual");
     const detail::Workspace& work = pass.state().work;
-    work.for_rows(rows, width, [&](std::size_t row) {
-      work.kernels->add_scaled(in.data() + row * width, change.data() + row * width, static_cast<float>(residual_scale),
-                               out.data() + row * width, width);
+    work.for_rows(rows - skipped, width, [&](std::size_t row) {
+      const std::size_t at = (skipped + row) * width;
+      work.kernels->add_scaled(in.data() + at, change.data() + at, static_cast<float>(residual_scale), out.data() + at,
+                               width);
     });
   }
 };

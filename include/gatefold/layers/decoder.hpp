@@ -10,6 +10,7 @@
 #include "../core/token.hpp"
 #include "../kernels/multiply.hpp"
 #include "layer.hpp"
+#include "unread_rows.hpp"
 
 namespace gatefold {
 
@@ -81,7 +82,9 @@ class Decoder : public Counted<Decoder<Embed, Layers, Norm, Head>> {
     auto hidden = pass.take_rows<Layers::output_width>(tokens.size());
     pass.begin("embedding");
     embedding.forward(tokens, embedded, pass);
-    layers.forward(embedded, hidden, pass);
+    const bool observed = pass.state().observer != nullptr;  // it is shown every row of every layer
+    detail::forward_for_last_rows(layers, embedded, hidden, pass,
+                                  observed || wanted > tokens.size() ? 0 : tokens.size() - wanted);
     if (wanted == 0) return;
 
     const auto last = hidden.slice(tokens.size() - wanted, wanted);

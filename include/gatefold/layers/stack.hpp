@@ -8,6 +8,7 @@
 
 #include "inventory.hpp"
 #include "layer.hpp"
+#include "unread_rows.hpp"
 
 namespace gatefold {
 namespace detail {
@@ -21,7 +22,8 @@ inline constexpr std::size_t depth_of<L> = L::depth;
 /// Runs a stack's part, whose first layer is number `index` of that stack. An observer gets a copy of the input to
 /// edit.
 template <class L>
-void run_part(const L& part, std::size_t index, Input<L::input_width> in, Output<L::output_width> out, Pass pass) {
+void run_part(const L& part, std::size_t index, Input<L::input_width> in, Output<L::output_width> out, Pass pass,
+              std::size_t unread) {
   PassState& state = pass.state();
   if (!state.inside_layer) {
     state.layer += index;
@@ -33,7 +35,7 @@ void run_part(const L& part, std::size_t index, Input<L::input_width> in, Output
       return part.forward(copy, out, pass);
     }
   }
-  part.forward(in, out, pass);
+  forward_for_last_rows(part, in, out, pass, unread);
 }
 
 template <class First, class Second>
@@ -82,14 +84,14 @@ class Repeat : public Counted<Repeat<Count, L>> {
   }
 
   /// Each layer in turn.
-  void forward(Input<width> in, Output<width> out, Pass pass) const {
+  void forward(Input<width> in, Output<width> out, Pass pass, detail::Unread<Repeat> unread = {}) const {
     const std::size_t rows = detail::row_count(in, out);
     float* spare = pass.take<float>(rows * width).data();
     const float* from = in.data();
     for (std::size_t index = 0; index < Count; ++index) {
       float* to = (Count - index) % 2 == 1 ? out.data() : spare;
       detail::run_part(parts_[index], index * detail::depth_of<L>, Input<width>(from, rows), Output<width>(to, rows),
-                       pass);
+                       pass, index + 1 == Count ? unread.rows : 0);
       from = to;
     }
   }
@@ -144,17 +146,20 @@ class Stack : public Counted<Stack<Parts...>> {
   }
 
   /// Each layer in turn.
-  void forward(Input<input_width> in, Output<output_width> out, Pass pass) const { run_from<0>(0, in, out, pass); }
+  void forward(Input<input_width> in, Output<output_width> out, Pass pass, detail::Unread<Stack> unread = {}) const {
+    run_from<0>(0, in, out, pass, unread.rows);
+  }
 
  private:
   template <std::size_t Index>
-  void run_from(std::size_t layer, Input<Part<Index>::input_width> in, Output<output_width> out, Pass pass) const {
+  void run_from(std::size_t layer, Input<Part<Index>::input_width> in, Output<output_width> out, Pass pass,
+                std::size_t unread) const {
     if constexpr (Index == last) {
-      detail::run_part(get<Index>(), layer, in, out, pass);
+      detail::run_part(get<Index>(), layer, in, out, pass, unread);
     } else {
       auto between = pass.take_rows<Part<Index>::output_width>(in.shape()[0]);
-      detail::run_part(get<Index>(), layer, in, between, pass);
-      run_from<Index + 1>(layer + detail::depth_of<Part<Index>>, between, out, pass);
+      detail::run_part(get<Index>(), layer, in, between, pass, 0);
+      run_from<Index + 1>(layer + detail::depth_of<Part<Index>>, between, out, pass, unread);
     }
   }
 

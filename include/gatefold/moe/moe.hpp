@@ -63,6 +63,9 @@ class MoE : public Counted<MoE<R, Expert>> {
 
 namespace detail {
 
+template <std::size_t Width, std::size_t Experts, std::size_t K, class Expert>
+inline constexpr bool row_by_row<MoE<TopKRouter<Width, Experts, K>, Expert>> = row_by_row<Expert>;
+
 template <class T, class NewRouter>
 struct SwapRouter {
   using type = T;
