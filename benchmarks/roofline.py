@@ -21,11 +21,15 @@ class Roofline:
         used = number("expert_used_count") / number("expert_count")
         shares = [(tensor, used if "_exps" in name else 1) for name, tensor in tensors.items()]
         layers_bytes = sum(share * int(tensor.n_bytes) for tensor, share in shares)
-        self.weights = sum(share * int(tensor.n_elements) for tensor, share in shares)
         self.read_bytes = layers_bytes + int(head.n_bytes)
-        self.all_bytes = sum(int(tensor.n_bytes) for tensor in (head, *tensors.values()))
-        bits = 8 * layers_bytes / self.weights
+        bits = 8 * layers_bytes / sum(share * int(tensor.n_elements) for tensor, share in shares)
         self.peak = "32" if bits > 24 else "16" if bits > 12 else "8" if bits > 7 else "4"
+
+        # Every engine runs the last FFN for a prefill's last token alone.
+        last_ffn = f"blk.{number('block_count') - 1}.ffn_"
+        busy = [(tensor, share) for tensor, share in shares if not tensor.name.startswith(last_ffn)]
+        self.weights = sum(share * int(tensor.n_elements) for tensor, share in busy)
+        self.all_bytes = self.read_bytes + sum((1 - share) * int(tensor.n_bytes) for tensor, share in busy)
 
         heads = number("attention.head_count")
         channels = number("block_count") * number("attention.key_length", number("embedding_length") // heads)
