@@ -1,7 +1,7 @@
 """Measures gatefold beside llama.cpp and ik_llama.cpp, and writes comparison.md and comparison.svg.
 
-It needs gguf, matplotlib and safetensors. Every setting of both peers gets one trial. The fastest for each kind of work
-then alternates with gatefold, round after round.
+It needs GNU time, gguf, matplotlib and safetensors. Every setting of both peers gets one trial. The fastest for each
+kind of work then alternates with gatefold, round after round.
 """
 
 import argparse

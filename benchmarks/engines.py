@@ -1,10 +1,8 @@
 """Runs gatefold, llama.cpp and ik_llama.cpp on one GGUF file, and reads their speeds."""
 
 import json
-import os
 import subprocess
 import sys
-import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -42,17 +40,13 @@ class Engine:
 
 def execute(*command: object, log: bool = False) -> tuple[str, float]:
     """The output of a command, or with `log` its stderr, and its peak resident memory in MB."""
-    with tempfile.TemporaryFile("w+", errors="replace") as errors:
-        words = [str(word) for word in command]
-        with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=errors, text=True, errors="replace") as process:
-            assert process.stdout is not None
-            output = process.stdout.read()
-            _, status, usage = os.wait4(process.pid, 0)
-        errors.seek(0)
-        logged = errors.read()
-    if status != 0:
-        sys.exit(f"{words[0]} failed: {logged[-2000:]}")
-    return logged if log else output, usage.ru_maxrss * 1024 / 1e6
+    # A direct child would inherit this script's own peak, so GNU time stands between.
+    words = ["time", "--format", "\n%M", *map(str, command)]
+    result = subprocess.run(words, capture_output=True, text=True, errors="replace", check=False)
+    if result.returncode != 0:
+        sys.exit(f"{command[0]} failed: {result.stderr[-2000:]}")
+    logged, kilobytes = result.stderr.rstrip().rpartition("\n")[::2]
+    return logged if log else result.stdout, int(kilobytes) * 1024 / 1e6
 
 
 def gatefold(programs: Path, threads: int, simd: str | None) -> Engine:

@@ -31,8 +31,6 @@ endif()
 
 add_library(program STATIC program.cpp)
 target_link_libraries(program PUBLIC gatefold_compiled gatefold_warnings CLI11::CLI11)
-# These files read flags and print. Optimising CLI11 in each would triple the time to build them.
-target_compile_options(program PUBLIC $<$<NOT:$<CXX_COMPILER_ID:MSVC>>:-O0>)
 
 foreach(name IN ITEMS generate tokenize score bench pack)
   add_library(${name}_main OBJECT ${name}.cpp)  # the tests link it with other models

@@ -16,6 +16,8 @@ namespace gatefold::detail {
 /// Finds a piece's id.
 class PieceIndex {
  public:
+  void reserve(std::size_t pieces) { ids_.reserve(2 * pieces); }  // short chains, as each link is a cache miss
+
   void set(std::string_view piece, Token id) { ids_.insert_or_assign(std::string(piece), id); }
 
   std::optional<Token> find(std::string_view piece) const {
