@@ -31,9 +31,7 @@ inline PieceIndex read_pieces(const TokenizerField& vocab, std::vector<Vocabular
   pieces.reserve(vocab.object().size());
   entries.reserve(vocab.object().size());
   for (const auto& [piece, value] : vocab.object()) {
-    const bool fits = value.is_number_unsigned() && value.get<std::uint64_t>() < end;  // then no message needs its name
-    const std::size_t id =
-        TokenizerField(&value, fits ? "" : "model.vocab: the id of " + quote_piece(piece)).number_below(end);
+    const std::size_t id = TokenizerField(&value, "model.vocab: the id of " + quote_piece(piece)).number_below(end);
     VocabularyEntry& entry = grow_to_entry(entries, id);
     if (entry.kind != VocabularyEntry::Kind::unused) {
       vocab.malformed("gives id ", id, " to both ", quote_piece(entry.piece), " and ", quote_piece(piece));
