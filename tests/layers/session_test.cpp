@@ -159,7 +159,7 @@ TEST_CASE("a model that changes under its session, or runs one attention twice, 
   model.layers[1].attention.mask.window = 80;
   CHECK_REFUSED(InputError, "from 70 to 80", session.forward({1}));
   model = seeded();
-  CHECK_REFUSED(InputError, "moved or assigned", session.forward({1}));
+  CHECK_REFUSED(InputError, "the model was moved", session.forward({1}));
   const Session other = std::move(session);
   CHECK_REFUSED(InputError, "moved from", session.forward({1}));  // NOLINT(bugprone-use-after-move)
 

@@ -12,6 +12,7 @@
 #include <span>
 #include <vector>
 
+#include "../core/finite.hpp"
 #include "../layers/runner.hpp"
 #include "report.hpp"
 
@@ -160,13 +161,13 @@ class Probe final : Observer {
     const auto [rows, experts] = given.scores.shape();
     for (std::size_t row = 0; row < rows; ++row) {
       std::vector<float> scores(given.scores.data() + row * experts, given.scores.data() + (row + 1) * experts);
-      if (std::any_of(scores.begin(), scores.end(), [](float score) { return std::isnan(score); })) {
+      if (std::any_of(scores.begin(), scores.end(), is_nan<float>)) {
         fail<InputError>("the router of layer ", layer, " has a score that is NaN");
       }
       for (const ExpertId& id : experts_of_layer(plan.masked, layer)) scores.at(id.expert) = hidden_score;
       routing.entropy.add({entropy_of(scores, given.kind == ScoreKind::logits), 1});
       std::sort(scores.begin(), scores.end(), std::greater<>());
-      if (given.top_k >= experts || std::isinf(scores[given.top_k])) continue;
+      if (given.top_k >= experts || !is_finite(scores[given.top_k])) continue;
       routing.margin.add({scores[given.top_k - 1] - scores[given.top_k], 1});
     }
   }
@@ -183,7 +184,7 @@ class Probe final : Observer {
       const float weight = routes.weights.data()[use];
       if (expert >= routes.expert_count)
         fail<InputError>("layer ", layer, " routes to expert ", expert, ", which it lacks");
-      if (std::isnan(weight))
+      if (is_nan(weight))
         fail<InputError>("the router of layer ", layer, " gives a weight that is NaN; σ may be too large for f32");
       if (use % k == 0) routing.first.push_back(weight != 0 ? expert : std::numeric_limits<std::uint32_t>::max());
       routing.grid.data()[use / k * routes.expert_count + expert] = weight != 0 ? 1 : 0;

@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "../core/finite.hpp"
 #include "../layers/session.hpp"
 #include "noise.hpp"
 #include "probe.hpp"
@@ -23,7 +24,7 @@ inline void check_noise(const NoiseOptions& noise) {
     fail<InputError>("there must be from 1 to ", +max_sigmas, " values of sigma, not ", noise.sigmas.size());
   }
   for (const double sigma : noise.sigmas) {
-    if (!std::isfinite(sigma) || sigma < 0) fail<InputError>("sigma must be finite and not negative, not ", sigma);
+    if (!is_finite(sigma) || sigma < 0) fail<InputError>("sigma must be finite and not negative, not ", sigma);
   }
   if (noise.samples == 0 || noise.samples > max_samples) {
     fail<InputError>("there must be from 1 to ", +max_samples, " samples, not ", noise.samples);

@@ -9,6 +9,7 @@
 #include <span>
 #include <vector>
 
+#include "../core/finite.hpp"
 #include "../layers/observer.hpp"
 #include "../layers/pass.hpp"
 
@@ -78,7 +79,7 @@ class UsageCounter : public Observer {
     for (const double value : output.values) squares += value * value;
     ExpertUsage& usage = layers_.at(layer).at(output.expert);
     const double length = std::abs(output.weight) * std::sqrt(squares);
-    if (!std::isfinite(length))
+    if (!detail::is_finite(length))
       detail::fail<InputError>("the output of expert ", output.expert, " of layer ", layer, " is not finite");
     ++usage.load;
     usage.output += length;

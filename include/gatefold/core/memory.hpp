@@ -25,16 +25,28 @@ inline bool overlap(std::span<const std::byte> a, std::span<const std::byte> b) 
   return !a.empty() && !b.empty() && before(a.data(), b.data() + b.size()) && before(b.data(), a.data() + a.size());
 }
 
-/// Zeroed bytes that start on a cache line. The system commits the pages of a large buffer as they are first written.
+/// Zeroed bytes that start on a cache line.
 class Buffer {
  public:
   Buffer() = default;
 
-  explicit Buffer(std::size_t size) : block_(std::calloc(size + cache_line, 1)), size_(size) {
-    if (!block_) throw std::bad_alloc();
+  /// For bytes that will all be written soon.
+  explicit Buffer(std::size_t size) : Buffer(std::calloc(size + cache_line, 1), {0}, size) {
     prefer_large_pages(data(), size);
   }
 
+  /// For bytes of which only the first may ever be used. They take memory as they are written, and return it to the
+  /// system at the end. `calloc` does neither once it has a freed block to use again.
+  static Buffer on_demand(std::size_t size) {
+    constexpr std::size_t worth_a_call = std::size_t{64} << 10U;
+    constexpr std::size_t in_small_pages = std::size_t{2} << 20U;  // so a large page at most doubles what is in use
+    if (size < worth_a_call) return Buffer(size);
+    Buffer buffer(map_pages(size + cache_line), {size + cache_line}, size);
+    if (size > in_small_pages) prefer_large_pages(buffer.data() + in_small_pages, size - in_small_pages);
+    return buffer;
+  }
+
+  /// Null if it was moved from.
   [[nodiscard]] std::byte* data() const {
     void* start = block_.get();
     std::size_t space = size_ + cache_line;
@@ -51,8 +63,14 @@ class Buffer {
 
  private:
   struct Free {
-    void operator()(void* block) const { std::free(block); }
+    std::size_t mapped_bytes;  // 0 for a block of the heap
+
+    void operator()(void* block) const { mapped_bytes != 0 ? unmap_pages(block, mapped_bytes) : std::free(block); }
   };
+
+  Buffer(void* block, Free free, std::size_t size) : block_(block, free), size_(size) {
+    if (!block_) throw std::bad_alloc();
+  }
 
   std::unique_ptr<void, Free> block_;
   std::size_t size_ = 0;

@@ -6,14 +6,17 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstdio>
+#include <cstdlib>
 #include <memory>
 #include <string>
 #include <string_view>
 #include <thread>
 
+#ifndef _WIN32
+#include <sys/mman.h>
+#endif
 #ifdef __linux__
 #include <sched.h>
-#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 #endif
@@ -133,6 +136,28 @@ inline void prefer_large_pages([[maybe_unused]] void* start, [[maybe_unused]] st
 #ifdef MADV_HUGEPAGE
   constexpr std::size_t page = std::size_t{2} << 20U;
   if (std::align(page, page, start, size) != nullptr) madvise(start, size / page * page, MADV_HUGEPAGE);
+#endif
+}
+
+/// Zeroed pages straight from the system, which take memory only once they are written. Null if there are none.
+inline void* map_pages(std::size_t size) {
+#ifdef _WIN32
+  return std::calloc(size, 1);  // the Windows heap gets large blocks from the system, and gives them back
+#else
+  void* start = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (start == MAP_FAILED) return nullptr;
+#ifdef MADV_NOHUGEPAGE
+  madvise(start, size, MADV_NOHUGEPAGE);  // some systems would give 2 MB for the first byte
+#endif
+  return start;
+#endif
+}
+
+inline void unmap_pages(void* start, [[maybe_unused]] std::size_t size) {
+#ifdef _WIN32
+  std::free(start);
+#else
+  munmap(start, size);
 #endif
 }
 

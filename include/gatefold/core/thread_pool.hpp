@@ -15,23 +15,18 @@
 #include "error.hpp"
 #include "executor.hpp"
 #include "memory.hpp"
+#include "per_process.hpp"
 #include "system.hpp"
 
 namespace gatefold {
+namespace detail {
 
-/// The calling thread and `threads - 1` others, which spin briefly between steps and then sleep. Sessions on different
-/// threads may share a pool: their steps take turns.
-///
-/// A step waits for its tasks, never for its threads, so a thread that the system has set aside holds nobody up.
-class ThreadPool final : public Executor {
+/// The threads of a `ThreadPool`, and all that they share.
+class PoolThreads {
+  using Body = Executor::Body;
+
  public:
-  /// The most threads that a pool takes.
-  static constexpr std::size_t max_threads = 4096;
-
-  /// With `threads` of 0, takes one for each CPU that the affinity mask and the control group allow.
-  [[gnu::cold]] explicit ThreadPool(std::size_t threads = 0) {
-    if (threads > max_threads) detail::fail<InputError>(threads, " threads are more than the limit of ", max_threads);
-    if (threads == 0) threads = detail::usable_cpus();
+  [[gnu::cold]] explicit PoolThreads(std::size_t threads) {
     try {
       for (std::size_t worker = 1; worker < threads; ++worker) threads_.emplace_back([this, worker] { serve(worker); });
     } catch (...) {
@@ -40,11 +35,11 @@ class ThreadPool final : public Executor {
     }
   }
 
-  ~ThreadPool() override { stop(); }
+  PoolThreads(const PoolThreads&) = delete;
+  PoolThreads& operator=(const PoolThreads&) = delete;
+  ~PoolThreads() { stop(); }
 
-  [[nodiscard]] std::size_t workers() const override { return threads_.size() + 1; }
-
-  void run(std::size_t tasks, Body body) override {
+  void run(std::size_t tasks, Body body) {
     const std::scoped_lock turn(turn_);
     body_ = &body;
     tasks_ = tasks;
@@ -92,7 +87,7 @@ class ThreadPool final : public Executor {
     do {
       for (int spin = 0; spin < 128; ++spin) {
         if (ready()) return;
-        detail::spin_hint();
+        spin_hint();
       }
       std::this_thread::yield();  // With more threads than CPUs, the one that we wait for may need this CPU.
     } while (std::chrono::steady_clock::now() - start < spin_time);
@@ -114,18 +109,47 @@ class ThreadPool final : public Executor {
     for (std::thread& thread : threads_) thread.join();
   }
 
-  alignas(detail::cache_line) std::atomic<std::ptrdiff_t> unclaimed_ = 0;
+  alignas(cache_line) std::atomic<std::ptrdiff_t> unclaimed_ = 0;
   std::atomic<bool> stopping_ = false;
   std::atomic<bool> failed_ = false;
   const Body* body_ = nullptr;
   std::size_t tasks_ = 0;
   std::exception_ptr failure_;
-  alignas(detail::cache_line) std::atomic<std::size_t> unfinished_ = 0;
+  alignas(cache_line) std::atomic<std::size_t> unfinished_ = 0;
   std::mutex turn_;
   std::mutex sleep_;
   Signal posted_;
   Signal finished_;
   std::vector<std::thread> threads_;
+};
+
+}  // namespace detail
+
+/// The calling thread and `threads - 1` others, which spin briefly between steps and then sleep. Sessions on different
+/// threads may share a pool: their steps take turns. After `fork()`, the child starts threads of its own at first use.
+///
+/// A step waits for its tasks, never for its threads, so a thread that the system has set aside holds nobody up.
+class ThreadPool final : public Executor {
+ public:
+  /// The most threads that a pool takes.
+  static constexpr std::size_t max_threads = 4096;
+
+  /// With `threads` of 0, takes one for each CPU that the affinity mask and the control group allow.
+  [[gnu::cold]] explicit ThreadPool(std::size_t threads = 0)
+      : workers_(checked(threads)), threads_([this] { return std::make_unique<detail::PoolThreads>(workers_); }) {}
+
+  [[nodiscard]] std::size_t workers() const override { return workers_; }
+
+  void run(std::size_t tasks, Body body) override { threads_.get().run(tasks, body); }
+
+ private:
+  static std::size_t checked(std::size_t threads) {
+    if (threads > max_threads) detail::fail<InputError>(threads, " threads are more than the limit of ", max_threads);
+    return threads != 0 ? threads : detail::usable_cpus();
+  }
+
+  std::size_t workers_;
+  detail::PerProcess<detail::PoolThreads> threads_;
 };
 
 namespace detail {

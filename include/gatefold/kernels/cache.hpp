@@ -7,6 +7,7 @@
 #include <cstring>
 #include <limits>
 #include <span>
+#include <utility>
 
 #include "../core/error.hpp"
 #include "../core/format.hpp"
@@ -62,8 +63,11 @@ struct CacheShape {
 /// Blocks lie in the order of their positions, so a cache touches its memory only as the sequence grows.
 class Cache {
  public:
-  explicit Cache(const CacheShape& shape) : Cache(shape, nullptr) {
-    memory_ = Buffer(shape.bytes());
+  /// It sets aside room for so many positions, and for more in `make_room`.
+  explicit Cache(const CacheShape& shape, std::size_t reserved = SIZE_MAX) : Cache(shape, nullptr) {
+    CacheShape start = shape;
+    start.positions = std::min(shape.positions, reserved);
+    memory_ = Buffer::on_demand(start.bytes());
     first_.first_block = memory_.data();
   }
 
@@ -92,6 +96,16 @@ class Cache {
     return {first_.first_block, divide_up(held, cache_block) * first_.block_stride};
   }
 
+  /// Grows, if it must, to hold so many positions. It keeps the first `filled`.
+  void make_room(std::uint64_t positions, std::uint64_t filled) {
+    const std::size_t needed = blocks_of(positions).size();
+    if (needed <= memory_.size()) return;
+    Buffer larger = Buffer::on_demand(std::clamp(2 * memory_.size(), needed, blocks_of(capacity()).size()));
+    std::memcpy(larger.data(), memory_.data(), std::min(blocks_of(filled).size(), memory_.size()));
+    memory_ = std::move(larger);
+    first_.first_block = memory_.data();
+  }
+
   /// Zeroes the slots of a block from this position on, which may hold what an earlier sequence left.
   void clear_rest_of_block(std::uint64_t position, const CacheShape& shape) const {
     const std::size_t first = position % cache_block;
@@ -117,6 +131,8 @@ class Cache {
   }
 
   void commit() const { memory_.commit(); }
+
+  [[nodiscard]] bool was_moved_from() const { return memory_.data() == nullptr; }
 
  private:
   Buffer memory_;

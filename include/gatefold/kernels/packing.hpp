@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <type_traits>
 
+#include "../core/finite.hpp"
 #include "../core/format.hpp"
 #include "../core/half.hpp"
 #include "layout.hpp"
@@ -44,7 +45,7 @@ bool pack_floats(const float* rows, std::size_t count, std::size_t columns, std:
     for (std::size_t row = 0; row < count; ++row) {
       for (std::size_t column = start; column < end; ++column) {
         const float value = rows[row * columns + column];
-        if constexpr (std::is_same_v<Element, F16>) fits &= !(std::isfinite(value) && std::abs(value) > F16::largest);
+        if constexpr (std::is_same_v<Element, F16>) fits &= !(is_finite(value) && std::abs(value) > F16::largest);
         if constexpr (std::is_same_v<Element, float>) {
           elements[panel_index<Element>(row, column)] = value;
         } else {

@@ -1,10 +1,11 @@
 // Finds the largest values of a row.
 #pragma once
 
-#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <span>
+
+#include "../core/finite.hpp"
 
 namespace gatefold::detail {
 
@@ -14,7 +15,7 @@ template <class Allowed>
 void select_top(std::span<const float> scores, std::span<std::uint32_t> best, const Allowed& allowed) {
   if (best.empty()) return;
   const auto beats = [&](std::size_t index, std::size_t other) {
-    return scores[index] > scores[other] || (std::isnan(scores[other]) && !std::isnan(scores[index]));
+    return !is_nan(scores[index]) && (is_nan(scores[other]) || scores[index] > scores[other]);
   };
   std::size_t found = 0;
   for (std::size_t index = 0; index < scores.size(); ++index) {

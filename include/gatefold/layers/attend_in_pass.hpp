@@ -97,6 +97,7 @@ void attend_in_pass(Pass pass, const void* layer, std::size_t rows, AttentionJob
     total += segment.rows;
   }
   if (total != rows) fail<MismatchError>("an attention layer is given ", rows, " rows of a pass that has ", total);
+  if (!state.positions.empty()) fail<MismatchError>("attention needs every row, so it cannot be part of an expert");
   job.sequences = sequences;
   pass.begin_work("attention");
   if (state.observer != nullptr && state.observer->wants_attention(state.layer)) {

@@ -44,8 +44,11 @@ class Batch {
   /// A new session with the batch's options, which shares its threads.
   [[nodiscard]] Session<Model> session() const { return {runner_.new_session(), *model_}; }
 
-  /// The model that it runs.
-  [[nodiscard]] const Model& model() const { return *model_; }
+  /// The model that it runs. Throws `InputError` if that was moved, assigned to or destroyed.
+  [[nodiscard]] const Model& model() const {
+    runner_.check_usable();
+    return *model_;
+  }
 
   /// Returns a row for each step: the result after its last token. Of `options`, progress and stop apply. Throws as
   /// `Session::forward` does, and `MismatchError` for a session that does not fit. If any step is refused, no session

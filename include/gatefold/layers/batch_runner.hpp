@@ -23,7 +23,17 @@ class BatchRunner {
  public:
   BatchRunner(const Program& program, const BatchOptions& options);
 
-  [[nodiscard]] Runner<> new_session() const { return {runner_.program(), options_.session, runner_.executor()}; }
+  /// Throws `InputError` if it was moved from, or if its model was.
+  void check_usable() const {
+    if (!runner_.executor()) fail<InputError>("the batch was moved from");
+    runner_.check_usable();
+  }
+
+  [[nodiscard]] Runner<> new_session() const {
+    check_usable();
+    return {runner_.program(), options_.session, runner_.executor()};
+  }
+
   [[nodiscard]] const Program& program() const { return runner_.program(); }
 
   /// Writes the last result of each step.
@@ -70,7 +80,7 @@ template <class T>
 
 template <class T>
 void BatchRunner<T>::check(std::span<const BatchStep> steps, const ForwardOptions& options) const {
-  if (!runner_.executor()) fail<InputError>("the batch was moved from");
+  check_usable();
   if (!options.lengths.empty() || !options.attention_mask.empty() || !options.token_types.empty()) {
     fail<InputError>("a batch takes no lengths, attention mask or token types");
   }
@@ -129,6 +139,7 @@ void BatchRunner<T>::forward(std::span<const BatchStep> steps, float* out, const
   for (const BatchStep& step : steps) total += step.rows;
   for (std::size_t done = 0, next = 0, first = 0; done < total;) {
     throw_if_stopped(options.stop, "the forward pass");
+    check_usable();
     parts_.clear();
     for (std::size_t room = needs.rows; room > 0 && next < steps.size() && parts_.size() < options_.per_pass;) {
       const BatchStep& step = steps[order_[next]];

@@ -6,6 +6,7 @@
 #include <type_traits>
 
 #include "layer.hpp"
+#include "row_subset.hpp"
 #include "unread_rows.hpp"
 
 namespace gatefold {
@@ -59,6 +60,7 @@ class ResidualBlock : public Counted<ResidualBlock<Order, Norm, Attn, Ffn, Cross
   void plan(Plan& plan) const {
     plan.take_rows<width>();
     plan.take_rows<width>();
+    detail::plan_row_subset(plan);
   }
 
   /// All branches.
@@ -85,6 +87,7 @@ class ResidualBlock : public Counted<ResidualBlock<Order, Norm, Attn, Ffn, Cross
       norm.forward(in, normed, pass);
       if (skipped != 0 && skipped == rows) return;
       Output<width> wanted = change.slice(skipped, rows - skipped);
+      if (skipped != 0) pass = detail::row_subset(pass, rows - skipped, [&](std::size_t at) { return skipped + at; });
       branch.forward(normed.slice(skipped, rows - skipped), wanted, pass);
       add(in.data(), change.data(), out.data(), skipped, rows, pass);
     } else {

@@ -10,6 +10,7 @@
 #include "../kernels/multiply.hpp"
 #include "layer.hpp"
 #include "model_info.hpp"
+#include "row_subset.hpp"
 #include "unread_rows.hpp"
 
 namespace gatefold {
@@ -67,6 +68,7 @@ class Decoder : public Counted<Decoder<Embed, Layers, Norm, Head>> {
     plan.take_rows<Layers::output_width>();
     plan.take_rows<Norm::output_width>();
     plan.take<std::byte>(detail::multiply_scratch(plan.rows(), Norm::output_width));
+    detail::plan_row_subset(plan);
   }
 
   /// `logits` may have fewer rows than there are tokens. It gets those of the last ones, and the head runs for no
@@ -83,6 +85,9 @@ class Decoder : public Counted<Decoder<Embed, Layers, Norm, Head>> {
     detail::forward_for_last_rows(layers, embedded, hidden, pass, observed ? 0 : unread);
     if (wanted == 0) return;
     detail::move_to_end(picks, hidden.data(), tokens.size(), Layers::output_width);
+    if (wanted < tokens.size()) {
+      pass = detail::row_subset(pass, wanted, [&](std::size_t at) { return picks.empty() ? unread + at : picks[at]; });
+    }
 
     const auto last = hidden.slice(tokens.size() - wanted, wanted);
     auto normed = pass.take_rows<Norm::output_width>(wanted);

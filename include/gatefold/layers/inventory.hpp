@@ -53,9 +53,15 @@ struct Parameter {
     return matrix != nullptr ? matrix_bytes(format, rows(), columns()) : size() * sizeof(float);
   }
 
+  /// Throws `FileError` for a streamed matrix that is damaged in its file.
+  void verify() const {
+    if (matrix != nullptr && matrix->verify) matrix->verify(matrix->memory.get());
+  }
+
   /// Copies rows out, as floats.
   void read(std::size_t first, std::size_t count, float* out) const {
     if (!present()) fail<InputError>("the parameter ", name, " is not set");
+    if (first == 0) verify();
     if (matrix == nullptr) std::copy_n(values + first * columns(), count * columns(), out);
     for (std::size_t row = 0; matrix != nullptr && row < count; ++row) {
       unpack_row(matrix->packed(), first + row, out + row * columns());

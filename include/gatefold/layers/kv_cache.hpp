@@ -29,6 +29,7 @@ class KVCache {
   /// Appends the keys and values, and returns softmax(scale · q kᵀ) v for each query, over the positions up to its own.
   /// A row holds its heads one after the other. Throws `ContextFullError`, and then changes nothing.
   Tensor<float, dynamic, query_width> attend(Input<query_width> queries, Input<kv_width> keys, Input<kv_width> values) {
+    if (cache_.was_moved_from()) detail::fail<InputError>("the KV cache was moved from");
     const std::size_t rows = queries.shape()[0];
     detail::check_shape("keys", std::array{rows, kv_width}, keys.shape());
     detail::check_shape("values", std::array{rows, kv_width}, values.shape());

@@ -85,6 +85,7 @@ class Many {
   [[nodiscard]] auto end() { return items_.end(); }
   [[nodiscard]] auto end() const { return items_.end(); }
   [[nodiscard]] static constexpr std::size_t size() { return Size; }
+  [[nodiscard]] const MoveDetector& moves() const { return moves_; }
 
  private:
   [[nodiscard]] std::size_t checked(std::size_t index) const {
@@ -94,6 +95,7 @@ class Many {
   }
 
   std::vector<T> items_ = std::vector<T>(Size);
+  MoveDetector moves_;
 };
 
 /// Adds up parameters and layers from types alone.

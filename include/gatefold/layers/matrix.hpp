@@ -4,10 +4,12 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 
 #include "../core/error.hpp"
 #include "../core/format.hpp"
+#include "../core/move_detector.hpp"
 #include "../kernels/packing.hpp"
 
 namespace gatefold::detail {
@@ -20,6 +22,12 @@ struct MatrixData {
   Format format = Format::f32;
   std::shared_ptr<const std::byte> memory;  ///< null until the weights are set
   bool placed = false;                      ///< a bank of ours runs its own copy, so no pass touches `memory`
+
+  /// If set, `memory` lies in a file and has not been compared with its checksum. This does so, there
+  /// or wherever the matrix was read to, and throws `FileError`.
+  std::function<void(const std::byte* bytes)> verify{};
+
+  MoveDetector moves{};
 
   [[nodiscard]] PackedMatrix packed(const float* bias = nullptr) const {
     if (!memory)

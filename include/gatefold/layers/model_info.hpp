@@ -1,6 +1,7 @@
 // What a checkpoint says of a model beyond its numbers.
 #pragma once
 
+#include <cstddef>
 #include <string>
 #include <vector>
 
@@ -15,6 +16,13 @@ struct ModelInfo {
   std::string config;             ///< the text of config.json
   std::string generation_config;  ///< the text of generation_config.json, or its keys in config.json
   Token start_token = 0;          ///< what an encoder-decoder's answer begins with
+
+  /// The most positions that a decoder was trained on, which is a session's default context. 0 if that is not known.
+  std::size_t trained_length = 0;
+
+  /// The checkpoint's JSON files and templates that are links to files outside it. `save` and `save_packed` would copy
+  /// what those hold, so they refuse the model until you clear this list.
+  std::vector<std::string> outside_links{};
 
   // A JSON object with sentence-transformers' files that say how to embed a text, by name, if there are any.
   std::string sentence_config{};  ///< @private

@@ -17,6 +17,7 @@
 #include "../kernels/attention_job.hpp"
 #include "../kernels/workspace.hpp"
 #include "input_limits.hpp"
+#include "model_watch.hpp"
 #include "observer.hpp"
 #include "sequence.hpp"
 
@@ -91,6 +92,7 @@ struct PlanState {
   bool whole_calls = false;      ///< a call cannot be divided into chunks
   bool whole_sequences = false;  ///< nor does it continue the one before
   InputLimits limits;
+  ModelWatch model;
 
   // Of banks that serve several layers.
   std::vector<Prelude> preludes;
@@ -127,6 +129,9 @@ struct PassState {
   std::span<const Token> tokens{};       ///< for each row, or empty
   std::span<const Token> token_types{};  ///< for each row, or empty
   std::span<const std::size_t> picks{};  ///< the rows whose results are wanted, rising; empty for the last ones
+
+  /// For each row, if the rows are only some of those of `segments`. Otherwise it is empty.
+  std::span<const std::uint64_t> positions{};
 
   /// If set, the observer writes this layer's input, so the embedding and the layers before it do not run.
   std::optional<std::size_t> entry_layer{};
@@ -188,12 +193,14 @@ class Pass {
   /// The index of the running layer, as in `ExpertId`.
   [[nodiscard]] std::size_t layer() const { return state_.layer; }
 
-  /// The token of each row of the pass; none in a model of rows. An expert is given only some of those rows.
+  /// The token of each row that the layer is given; none in a model of rows.
   [[nodiscard]] std::span<const Token> tokens() const { return state_.tokens; }
 
-  /// Where a row of the pass stands in its own sequence. Throws `InputError` if there is no such row.
+  /// Where a row that the layer is given stands in its own sequence. Throws `InputError` if there is no such row.
   [[nodiscard]] std::uint64_t position(std::size_t row) const {
+    if (row < state_.positions.size()) return state_.positions[row];
     for (std::size_t left = row; const detail::Segment& segment : state_.segments) {
+      if (!state_.positions.empty()) break;
       if (left < segment.rows) return segment.sequence->position + left;
       left -= segment.rows;
     }

@@ -46,6 +46,9 @@ struct Program {
   InputKind source;
   std::size_t encoded_width;
   void (*encode)(const void* model, const void* source, std::size_t rows, float* out, Pass pass);
+
+  std::size_t trained_length;  ///< as in `ModelInfo`
+  const MoveDetector* handle;  ///< of an `AnyModel` through which the model was reached, or null
 };
 
 template <class Model>
@@ -56,6 +59,7 @@ Program program_of(const Model& model) {
   program.output_width = Model::output_width;
   program.gives_last_rows = GivesLogits<Model>;
   program.input = input_kind_of<Model>();
+  if constexpr (requires { model.info.trained_length; }) program.trained_length = model.info.trained_length;
   if constexpr (HasEncoder<Model>) {
     using Part = typename Model::EncoderPart;
     program.source = Layer<Part> || TokenLayer<Part> ? input_kind_of<Part>() : program.input;

@@ -8,6 +8,7 @@
 #include <span>
 
 #include "../core/error.hpp"
+#include "../core/finite.hpp"
 
 namespace gatefold {
 
@@ -62,7 +63,7 @@ struct Rope {
                                 : (frequency * context - low_turns) / (high_turns - low_turns);
       const double kept = original_context == 0 ? 0 : std::clamp(place, 0.0, 1.0);
       result = frequency * (kept + (1 - kept) / factor);
-      if (!std::isfinite(result)) {
+      if (!detail::is_finite(result)) {
         detail::fail<InputError>("RoPE's settings give no finite angles: its base is ", base, " and its factor ",
                                  factor);
       }

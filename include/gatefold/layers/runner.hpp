@@ -39,10 +39,22 @@ class Runner {
 
   [[nodiscard]] const std::shared_ptr<Executor>& executor() const { return executor_; }
 
-  /// Throws `InputError` if it was moved from.
+  /// Throws `InputError` if it was moved from, or if its model was.
+  void check_usable() const;
+
+  /// Throws likewise.
   [[nodiscard]] const Sequence& sequence() const;
 
+  /// The positions that it can still take, or `endless`.
+  [[nodiscard]] std::size_t room() const {
+    const std::size_t limit = std::min(plan_.context, plan_.needs.limits.positions);
+    return limit == endless ? endless : limit - static_cast<std::size_t>(position());
+  }
+
   [[nodiscard]] Sequence new_sequence() const;
+
+  /// Lets a sequence of `new_sequence` hold so many positions.
+  void make_room(Sequence& sequence, std::uint64_t positions) const;
 
   /// The part of a sequence's cache that its further rows can depend on.
   [[nodiscard]] std::span<std::byte> filled(const Sequence& sequence, std::size_t cache) const;
@@ -102,7 +114,7 @@ template <class T>
       kernels_(&find_kernels(options.simd)),
       executor_(shared ? std::move(shared) : choose_executor(options.executor, options.threads)),
       plan_(plan_session(program, options, executor_->workers(), true)),
-      scratch_(plan_.scratch),
+      scratch_(Buffer::on_demand(plan_.scratch)),
       sequence_(new_sequence()) {
   reserve_tokens(sequence_);
   segments_.reserve(plan_.needs.whole_sequences ? plan_.chunk : 1);
@@ -116,7 +128,7 @@ template <class T>
 template <class T>
 void Runner<T>::reserve_tokens(Sequence& sequence) const {
   if (program_.input.vocabulary != 0)
-    sequence.tokens.reserve(plan_.context == endless ? 2 * kept_tokens() : plan_.context);
+    sequence.tokens.reserve(plan_.context == endless ? 2 * kept_tokens() : plan_.reserved);
 }
 
 template <class T>
@@ -131,13 +143,30 @@ Runner<T>::~Runner() = default;
 template <class T>
 [[gnu::cold]] Sequence Runner<T>::new_sequence() const {
   Sequence sequence;
-  for (const CacheShape& shape : plan_.caches) sequence.caches.emplace_back(shape);
+  for (std::size_t index = 0; index < plan_.caches.size(); ++index) {
+    const bool cross = plan_.needs.caches[index].remember_source != nullptr;  // it is filled at once, and never grows
+    sequence.caches.emplace_back(plan_.caches[index], cross ? plan_.context : plan_.reserved);
+  }
   return sequence;
 }
 
 template <class T>
-const Sequence& Runner<T>::sequence() const {
+void Runner<T>::make_room(Sequence& sequence, std::uint64_t positions) const {
+  if (positions <= plan_.reserved) return;
+  for (Cache& cache : sequence.caches) cache.make_room(positions, sequence.position);
+  if (program_.input.vocabulary != 0 && positions > sequence.tokens.capacity())
+    sequence.tokens.reserve(static_cast<std::size_t>(2 * positions));
+}
+
+template <class T>
+void Runner<T>::check_usable() const {
   if (!executor_) fail<InputError>("the session was moved from");
+  plan_.needs.model.check();
+}
+
+template <class T>
+const Sequence& Runner<T>::sequence() const {
+  check_usable();
   return sequence_;
 }
 
@@ -149,7 +178,7 @@ std::span<std::byte> Runner<T>::filled(const Sequence& sequence, std::size_t cac
 
 template <class T>
 void Runner<T>::adopt(Sequence sequence) {
-  static_cast<void>(this->sequence());
+  check_usable();
   reserve_tokens(sequence);
   if (plan_.context != endless) sequence.written = sequence.position;  // what a rewind had dropped did not come along
   sequence_ = std::move(sequence);
@@ -159,6 +188,7 @@ template <class T>
 [[gnu::cold]] Runner<T> Runner<T>::fork() const {
   const Sequence& own = sequence();
   Runner twin(program_, options_, executor_);
+  twin.make_room(twin.sequence_, own.position);
   Sequence copy{std::move(twin.sequence_.caches),
                 own.position,
                 own.written,
@@ -189,7 +219,7 @@ Pass Runner<T>::pass_over(std::span<const Segment> segments) const {
 
 template <class T>
 void Runner<T>::check_input(const void* in, std::size_t rows, const ForwardOptions& options) const {
-  if (!executor_) fail<InputError>("the session was moved from");
+  check_usable();
   check_rows(program_.input, plan_.needs.limits, in, rows, options);
   if (plan_.source_width != 0 && sequence_.source_rows == 0) {
     fail<InputError>("the model reads a source, and the session has none: call set_source first");
@@ -207,6 +237,12 @@ void Runner<T>::forward(const void* in, std::size_t rows, float* out, std::size_
   check_input(in, rows, options);
   if (wanted > rows) fail<MismatchError>("the output has ", wanted, " rows, but the input only ", rows);
   const auto* bytes = static_cast<const std::byte*>(in);
+  std::vector<Token> own_tokens;  // the input, if it lies in the history that this call rewrites
+  const std::span history(sequence_.tokens.data(), sequence_.tokens.capacity());
+  if (overlap({bytes, rows * program_.input.bytes()}, std::as_bytes(history))) {
+    own_tokens.assign(static_cast<const Token*>(in), static_cast<const Token*>(in) + rows);
+    bytes = std::as_bytes(std::span(own_tokens)).data();
+  }
   if (overlap({bytes, rows * program_.input.bytes()}, std::as_bytes(std::span(out, wanted * program_.output_width))))
     fail<InputError>("the input and the output of a session overlap");
   std::span<const std::size_t> lengths = options.lengths.empty() ? std::span(&rows, 1) : options.lengths;
@@ -222,12 +258,13 @@ void Runner<T>::forward(const void* in, std::size_t rows, float* out, std::size_
     out += results * program_.output_width;
     done += count;
     if (options.progress) options.progress(done, rows);
+    if (done < rows) check_usable();
   }
 }
 
 template <class T>
 void Runner<T>::set_source(InputKind kind, const void* source, std::size_t rows, const ForwardOptions& options) {
-  if (!executor_) fail<InputError>("the session was moved from");
+  check_usable();
   if (plan_.source_width == 0) fail<InputError>("the model has no cross-attention, and so takes no source");
   const InputKind wanted = program_.encode != nullptr ? program_.source : InputKind{.width = plan_.source_width};
   if (kind.width != wanted.width) {
@@ -294,6 +331,7 @@ std::size_t Runner<T>::continue_sequence(std::size_t left, std::size_t done, con
 
 template <class T>
 Segment Runner<T>::continue_with(std::size_t rows, std::span<const std::uint8_t> attention_mask) {
+  make_room(sequence_, position() + rows);
   std::vector<std::uint8_t>& mask = sequence_.attention_mask;
   if (mask.size() > position() || !attention_mask.empty()) mask.resize(static_cast<std::size_t>(position()), 1);
   for (const std::uint8_t seen : attention_mask) mask.push_back(seen);

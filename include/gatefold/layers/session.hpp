@@ -58,7 +58,7 @@ struct SourceOf<Model> : FeedOf<typename Model::EncoderPart> {};
 
 }  // namespace detail
 
-/// Owns the KV cache, the scratch and the threads for one sequence. All are set up by the constructor, so our layers
+/// Owns the KV cache, the scratch and the threads for one sequence. The constructor sets them up, so our layers
 /// allocate nothing in a pass. One thread at a time may use a session; any number of sessions may share a model.
 ///
 /// Input that is refused changes nothing. If a call is cancelled, or a layer or callback throws, the session keeps the
@@ -75,8 +75,8 @@ class Session {
   /// What `forward` returns.
   using Rows = Tensor<float, dynamic, Model::output_width>;
 
-  /// The model must outlive the session, and neither move nor change meanwhile. Throws `InputError` if a parameter is
-  /// not set or the options do not fit the model.
+  /// The model must outlive the session and not change meanwhile. Once it has been moved or assigned to, the session's
+  /// calls throw `InputError`. So does this, if a parameter is not set or the options do not fit the model.
   explicit Session(const Model& model, const SessionOptions& options = {})
       : model_(&model), runner_(detail::program_of(model), options) {}
 
@@ -134,8 +134,11 @@ class Session {
   /// The tokens fed so far, until the next change. An endless session keeps only the latest: 4096 or more as it grows.
   [[nodiscard]] std::span<const Token> tokens() const { return runner_.tokens(); }
 
-  /// The model that it runs.
-  [[nodiscard]] const Model& model() const { return *model_; }
+  /// The model that it runs. Throws `InputError` if that was moved, assigned to or destroyed.
+  [[nodiscard]] const Model& model() const {
+    runner_.check_usable();
+    return *model_;
+  }
 
   /// The values in a row of its results: for a language model, the vocabulary.
   [[nodiscard]] std::size_t output_width() const { return runner_.program().output_width; }

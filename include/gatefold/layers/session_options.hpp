@@ -22,8 +22,9 @@ inline constexpr std::size_t endless = std::numeric_limits<std::size_t>::max();
 
 /// How a session is set up.
 struct SessionOptions {
-  /// The most positions that it holds. By default `endless` if every attention layer has a window, and otherwise 4096
-  /// or the length of the model's position table. It also limits a source, and each sequence of an encoder.
+  /// The most positions that it holds. By default `endless` if every attention layer has a window, and otherwise the
+  /// length of the model's position table, or `ModelInfo::trained_length`, or 4096. It also limits a source, and each
+  /// sequence of an encoder. With a context that you give, no call allocates; the default one grows past 4096.
   std::optional<std::size_t> context{};
 
   /// The most rows in one pass; longer input goes through in parts. Scratch grows with it, and results do not change.

@@ -23,6 +23,7 @@ struct SessionPlan {
 
   PlanState needs;
   std::size_t context = 0;
+  std::size_t reserved = 0;  ///< the positions that a new sequence has room for; its caches grow beyond them
   std::size_t chunk = 0;
   std::size_t source_width = 0;    ///< of the rows that cross-attention reads; 0 if there is none
   std::vector<CacheShape> caches;  ///< in the order of `needs.caches`
@@ -39,8 +40,15 @@ SessionPlan plan_session(const Program& program, const SessionOptions& options, 
 template <class = void>
 Memory session_memory(const Program& program, const SessionOptions& options);
 
+/// For a model with no position table: its trained length, if that is known.
+inline std::size_t default_context_of(const Program& program) {
+  if (program.trained_length == 0) return SessionPlan::default_context;
+  return std::min(program.trained_length, SessionPlan::max_context);
+}
+
 #ifndef GATEFOLD_COMPILED_CORE
-[[gnu::cold]] inline void plan_caches(SessionPlan& plan, const SessionOptions& options) {
+[[gnu::cold]] inline void plan_caches(SessionPlan& plan, const Program& program, const SessionOptions& options) {
+  plan.reserved = plan.context;
   for (const CacheNeed& need : plan.needs.caches) {
     if (plan.source_width == 0) plan.source_width = need.source_width;
     if (need.source_width != 0 && need.source_width != plan.source_width) {
@@ -49,7 +57,8 @@ Memory session_memory(const Program& program, const SessionOptions& options);
     }
     if (plan.context != endless || (need.window != 0 && need.window <= SessionPlan::max_context)) continue;
     if (options.context) fail<InputError>("an endless session needs a window in every attention layer");
-    plan.context = SessionPlan::default_context;
+    plan.context = default_context_of(program);
+    plan.reserved = std::min(plan.context, SessionPlan::default_context);
   }
   for (const CacheNeed& need : plan.needs.caches) {
     // A ring holds the window of a chunk's first row and all the chunk, wherever in a block the two begin.
@@ -134,13 +143,15 @@ template <class>
   if (needs.shares_embedding) plan.scratch += needs.peak_scratch;
   plan.scratch += arena_bytes<float>(needs.rows * program.encoded_width);
   if (!program.gives_last_rows) plan.scratch += arena_bytes<float>(needs.rows * program.output_width);
-  plan_caches(plan, options);
+  plan_caches(plan, program, options);
   plan_routers(plan, options);
   const auto reads_source = [](const CacheNeed& need) { return need.source_width != 0; };
   if (program.encode != nullptr && std::none_of(needs.caches.begin(), needs.caches.end(), reads_source)) {
     fail<MismatchError>("the decoder has no cross-attention, so nothing would read what the encoder gives");
   }
+  if (program.handle != nullptr) needs.model.watch(*program.handle);
   for (const Parameter& parameter : inventory.parameters) {
+    if (parameter.matrix != nullptr && !parameter.of_expert) needs.model.watch(parameter.matrix->moves);
     if (parameter.placed()) continue;
     if (parameter.present()) {
       plan.weight_bytes += parameter.bytes(parameter.format());
@@ -148,6 +159,7 @@ template <class>
       fail<InputError>("the parameter ", parameter.name, " is not set: load, seed or set it before running the model");
     }
   }
+  needs.model.check();
   return plan;
 }
 

@@ -80,6 +80,7 @@ class Repeat : public Counted<Repeat<Count, L>> {
   }
 
   void plan(Plan& plan) const {
+    plan.state().model.watch(parts_.moves());
     plan.take_rows<width>();
     plan.take_rows<width>();  // an observer's copy
   }

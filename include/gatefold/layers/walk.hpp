@@ -122,6 +122,7 @@ class Walk {
     } else if constexpr (requires { typename T::expression_tag; }) {
       static_assert(std::same_as<typename T::value_type, float>, "gatefold: a parameter holds float");
       list_->parameter(shape_of<T>(), nullptr, item.size() != 0 ? item.data() : nullptr);
+      if (plan_ != nullptr) plan_->model.watch_tensor(item);
     } else if constexpr (requires { item.has_value(); }) {
       static_assert(requires { item->data(); }, "gatefold: only a Tensor can be optional, not a part");
       list_->parameter(shape_of<typename T::value_type>(), nullptr, item ? item->data() : nullptr, &item,

@@ -44,11 +44,18 @@ class AnyModel {
   }
 
   /// @private
-  [[nodiscard]] detail::Program program() const { return program_; }
+  [[nodiscard]] detail::Program program() const {
+    if (!detail::MoveDetector::Watch(moves_).holds()) detail::fail<InputError>("the model was moved from");
+    detail::Program program = program_;
+    program.trained_length = info.trained_length;
+    program.handle = &moves_;
+    return program;
+  }
 
  private:
   std::any model_;
   detail::Program program_{};
+  detail::MoveDetector moves_;
 };
 
 /// Loads a checkpoint into the first of `Models` that fits it. Throws as `load` does.

@@ -8,6 +8,7 @@
 
 #include "../kernels/feed_forward.hpp"
 #include "../layers/layer.hpp"
+#include "../layers/row_subset.hpp"
 
 namespace gatefold {
 
@@ -52,6 +53,7 @@ class ResidentBank final : public ExpertBank {
           feed_forward_scratch(plan.rows(), uses, experts_.size(), width, Expert::hidden_width, plan.state().workers));
     } else {
       plan.take_rows<width>();
+      plan_row_subset(plan);
     }
   }
 
@@ -65,13 +67,14 @@ class ResidentBank final : public ExpertBank {
       feed_forward(pass.state().work, in.data(), in.shape()[0], jobs, out.data());
     } else {
       float* gathered = pass.take<float>(in.size()).data();
-      for (const auto& [expert, rows, first] : groups) {
-        for (std::size_t at = 0; at < rows.size(); ++at) {
-          std::copy_n(in.data() + rows[at] * width, width, gathered + at * width);
+      for (const ExpertGroup& group : groups) {
+        const std::size_t rows = group.rows.size();
+        for (std::size_t at = 0; at < rows; ++at) {
+          std::copy_n(in.data() + group.rows[at] * width, width, gathered + at * width);
         }
-        Output<Expert::output_width> results = out.slice(first, rows.size());
-        Pass own = pass;
-        experts_[expert].forward(Input<width>(gathered, rows.size()), results, own);
+        Output<Expert::output_width> results = out.slice(group.first, rows);
+        Pass own = row_subset(pass, rows, [&](std::size_t at) { return group.rows[at]; });
+        experts_[group.expert].forward(Input<width>(gathered, rows), results, own);
       }
     }
   }

@@ -51,6 +51,8 @@ class MoE : public Counted<MoE<R, Expert, Shared>> {
     detail::PlanState& state = plan.state();
     const std::size_t k = state.top_k.value_or(R::top_k);
     state.routers.push_back({.layer = state.layer, .experts = R::experts, .top_k = k});
+    state.model.watch(experts.moves());
+    state.model.keep(bank);
     detail::plan_dispatch(plan, plan.rows() * k, R::experts, output_width);
     resident().plan_uses(plan, plan.rows() * k);
     if (bank) bank->plan(plan);

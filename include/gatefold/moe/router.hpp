@@ -6,9 +6,9 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
-#include <limits>
 #include <span>
 
+#include "../core/finite.hpp"
 #include "../kernels/top_k.hpp"
 #include "../layers/layer.hpp"
 #include "../layers/linear.hpp"
@@ -49,7 +49,7 @@ class Routing : public Routes {
       detail::select_top(own, best, [this](std::size_t expert) { return !is_masked(expert); });
       for (std::size_t slot = 0; slot < k; ++slot) weights.data()[row * k + slot] = own[best[slot]];
       for (std::size_t expert = 0; expert < count; ++expert) {
-        if (std::isnan(own[expert]) && !is_masked(expert)) std::fill_n(weights.data() + row * k, k, own[expert]);
+        if (detail::is_nan(own[expert]) && !is_masked(expert)) std::fill_n(weights.data() + row * k, k, own[expert]);
       }
     }
   }
@@ -127,7 +127,7 @@ class TopKRouter : public Counted<TopKRouter<Width, Experts, K>> {
       }
       float* all = logits.data() + row * Experts;
       for (std::size_t expert = 0; expert < Experts; ++expert) {
-        if (routing.is_masked(expert)) all[expert] = -std::numeric_limits<float>::infinity();
+        if (routing.is_masked(expert)) all[expert] = detail::minus_infinity;
       }
       softmax(all, all, Experts);
       for (std::size_t slot = 0; slot < k; ++slot) weights[slot] = all[routing.experts.data()[row * k + slot]];

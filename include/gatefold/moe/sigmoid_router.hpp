@@ -5,9 +5,9 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
-#include <limits>
 #include <span>
 
+#include "../core/finite.hpp"
 #include "router.hpp"
 
 namespace gatefold {
@@ -16,22 +16,22 @@ namespace detail {
 /// Sets to minus infinity all numbers outside the best groups. A group counts as the sum of its best two.
 inline void keep_best_groups(std::span<float> scores, const Routing& routing, std::span<float> sums,
                              std::span<std::uint32_t> kept) {
-  constexpr float none = -std::numeric_limits<float>::infinity();
+  constexpr float none = minus_infinity;
   const std::size_t size = scores.size() / sums.size();
   for (std::size_t group = 0; group < sums.size(); ++group) {
     float best = none;
     float second = none;
     for (std::size_t expert = group * size; expert < (group + 1) * size; ++expert) {
-      if (routing.is_masked(expert) || !(scores[expert] > second)) continue;
+      if (routing.is_masked(expert) || is_nan(scores[expert]) || scores[expert] <= second) continue;
       second = std::min(best, scores[expert]);
       best = std::max(best, scores[expert]);
     }
-    sums[group] = second == none ? best : best + second;
+    sums[group] = is_minus_infinity(second) ? best : best + second;
   }
   select_top(sums, kept, [](std::size_t) { return true; });
   for (std::size_t group = 0; group < sums.size(); ++group) {
     if (std::find(kept.begin(), kept.end(), group) != kept.end()) continue;
-    for (float& score : scores.subspan(group * size, size)) score = std::isnan(score) ? score : none;
+    for (float& score : scores.subspan(group * size, size)) score = is_nan(score) ? score : none;
   }
 }
 
@@ -98,10 +98,10 @@ class SigmoidRouter : public Counted<SigmoidRouter<Width, Experts, K>> {
     routing.choose(biased, ScoreKind::shares);
     for (std::size_t row = 0; row < rows; ++row) {
       const std::span weights(routing.weights.data() + row * k, k);
-      if (std::isnan(weights[0])) continue;
+      if (detail::is_nan(weights[0])) continue;
       float total = 1e-20F;  // every score can underflow
       for (std::size_t slot = 0; slot < k; ++slot) {
-        const bool outside = weights[slot] == -std::numeric_limits<float>::infinity();
+        const bool outside = detail::is_minus_infinity(weights[slot]);
         total += weights[slot] = outside ? 0 : scores.data()[row * Experts + routing.experts.data()[row * k + slot]];
       }
       for (float& weight : weights) weight = (renormalize ? weight / total : weight) * static_cast<float>(scale);

@@ -5,12 +5,11 @@
 #include <limits>
 #include <numbers>
 
+#include "../../core/finite.hpp"
 #include "../table.hpp"
 #include "vector.hpp"
 
 namespace gatefold::detail::simd {
-
-inline constexpr float minus_infinity = -std::numeric_limits<float>::infinity();
 
 /// Abramowitz and Stegun's formula 7.1.26 gives the normal distribution's tail to 1e-7.
 template <class A>

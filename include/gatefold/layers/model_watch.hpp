@@ -1,0 +1,44 @@
+// Tells a session whether its model is still the one that it was planned for.
+#pragma once
+
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "../core/error.hpp"
+#include "../core/move_detector.hpp"
+
+namespace gatefold::detail {
+
+/// A plan points into the model, and cached keys belong to its weights. Neither survives a move or an assignment.
+class ModelWatch {
+ public:
+  void watch(const MoveDetector& part) { watches_.emplace_back(part); }
+
+  /// For a model that has only tensors, and so no detector. A tensor that was moved from is empty.
+  template <class T>
+  void watch_tensor(const T& tensor) {
+    tensor_ = &tensor;
+    is_empty_ = [](const void* erased) { return static_cast<const T*>(erased)->size() == 0; };
+  }
+
+  /// Keeps alive a part that the plan points to and that the user may replace, such as a bank.
+  void keep(std::shared_ptr<const void> part) {
+    if (part) kept_.push_back(std::move(part));
+  }
+
+  /// Throws `InputError`.
+  void check() const {
+    bool holds = !watches_.empty() || tensor_ == nullptr || !is_empty_(tensor_);
+    for (const MoveDetector::Watch& one : watches_) holds &= one.holds();
+    if (!holds) fail<InputError>("the model was moved, assigned to or destroyed; make a new session where it is now");
+  }
+
+ private:
+  std::vector<MoveDetector::Watch> watches_;
+  std::vector<std::shared_ptr<const void>> kept_;
+  const void* tensor_ = nullptr;
+  bool (*is_empty_)(const void* tensor) = nullptr;
+};
+
+}  // namespace gatefold::detail
