@@ -11,12 +11,12 @@ namespace gatefold::detail {
 template std::shared_ptr<const TextCodec> read_tokenizer(const std::filesystem::path&);
 template std::shared_ptr<const TextCodec> unpack_tokenizer(std::span<const std::byte>);
 template EmbedOptions with_sentence_config(EmbedOptions, const ModelInfo&, const Tokenizer&);
-template Sampling read_sampling(const ModelInfo&);
+template Sampling read_sampling(const ModelInfo&, Sampling);
+template std::size_t read_max_tokens(const ModelInfo&, std::size_t);
 template TokenScores score_tokens(std::span<const float>, Token, std::size_t);
 template ChatFormat read_chat_format(const std::string&, std::string_view, std::string_view);
 template ChatFormat open_chat_format(const std::filesystem::path&, std::string_view);
 template TypedText render_chat(const ChatFormat&, std::span<const Message>, const TemplateOptions&);
-template Reply generate_reply(const ReplySetting&, const GenerateOptions&, const ReplyCallback&, ReplyGenerator);
 template Message turn_of(const Reply&, const Tokenizer&);
 template LogitFilter compile_schema(std::string_view, const Tokenizer&, std::span<const Token>);
 

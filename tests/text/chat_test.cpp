@@ -30,18 +30,16 @@ struct ScriptedReply {
       streamed += (std::exchange(last, part) == part ? "" : "|") + std::string(text);
       return true;
     };
-    const auto generator = [&](const GenerateOptions& given, const std::function<bool(Token)>& on_token) {
-      Generation made;
-      for (const Token token : script) {
-        std::vector<float> logits(tokenizer.size());
-        if (given.filter) given.filter(logits, made.tokens);
-        REQUIRE(logits[static_cast<std::size_t>(token)] == 0);
-        made.tokens.push_back(token);
-        if (!on_token(token)) break;
-      }
-      return made;
-    };
-    return detail::generate_reply({tokenizer, format.format(), prompt, {}}, options, on_text, generator);
+    detail::ReplyWriter writer(tokenizer, format.format(), prompt, {}, options, on_text);
+    Generation made;
+    for (const Token token : script) {
+      std::vector<float> logits(tokenizer.size());
+      if (writer.options().filter) writer.options().filter(logits, made.tokens);
+      REQUIRE(logits[static_cast<std::size_t>(token)] == 0);
+      made.tokens.push_back(token);
+      if (!writer.push(token)) break;
+    }
+    return writer.finish(made);
   }
 
   Reply operator()(const char* text) { return (*this)(tokenizer.encode(text, {.add_special_tokens = false})); }
@@ -126,7 +124,6 @@ TEST_CASE_FIXTURE(TinyChat, "a turn that fails leaves the conversation as it was
   chat.say("Hello", few);
   CHECK_REFUSED(InputError, "UTF-8", chat.say("\xff", few));
   CHECK_REFUSED(ContextFullError, "the context holds 200", chat.say(std::string(300, '!'), few));
-  CHECK_REFUSED(ContextFullError, "is full", chat.say("Go on", {.end_tokens = std::vector<Token>()}));
   CHECK_REFUSED(InputError, "stop string is empty", chat.say("Go on", {.stop_strings = {""}}));
   const auto failing = [](std::string_view, ReplyPart) -> bool { throw Cancelled("enough"); };
   CHECK_THROWS_AS(chat.say("Go on", few, failing), Cancelled);
@@ -206,4 +203,32 @@ TEST_CASE_FIXTURE(ScriptedReply, "a control token of a reply stays one in later 
   const Reply spelled = (*this)(script);
   CHECK(spelled.text == "<s>call</s>");
   CHECK(!detail::turn_of(spelled, tokenizer).control_tokens);
+}
+
+TEST_CASE_FIXTURE(TinyChat, "a call on gpt-oss's channels goes back to its template, which then takes the result") {
+  // It makes the demands of gpt-oss's own.
+  format = template_of(R"({% set state = namespace(called=none) %}{% for m in messages %}
+    {%- if 'tool_calls' in m %}{% set call = m.tool_calls[0].function %}{% set state.called = call.name %}
+      {%- if m.content and m.thinking %}{{ raise_exception('both content and thinking') }}{% endif -%}
+      [{{ m.thinking }}] functions.{{ call.name }} {{ call.arguments | tojson }}
+    {%- elif m.role == 'tool' and state.called is none %}{{ raise_exception('a result without a call') }}
+    {%- else %}({{ m.content }}){% endif %}{% endfor %}{# <|channel|> #})");
+  const auto conversation_after = [&](const std::string& arguments) {
+    const std::vector<Token> script = tokenizer.encode(
+        "<|channel|>analysis<|message|>Ask.<|end|><|start|>assistant<|channel|>commentary "
+        "to=functions.weather <|constrain|>json<|message|>" +
+            arguments,
+        {.add_special_tokens = false});
+    Session session{model, {.threads = 1}};
+    Chat chat{session, tokenizer, format};
+    ScriptedReply scripted;
+    scripted.source = "{# <|channel|> #}";
+    chat.messages = {{"user", "Rain?"}, detail::turn_of(scripted(script), tokenizer), {"tool", "No."}};
+    const std::string prompt = format.render(chat.messages);
+    checked_reply(chat);
+    return prompt;
+  };
+  CHECK(conversation_after(R"({"z":1,"city":"Oslo"})") ==
+        R"((Rain?)[Ask.] functions.weather {"z": 1, "city": "Oslo"}(No.))");
+  CHECK(conversation_after(R"(1, "name": "x")") == R"((Rain?)[Ask.] functions.weather "1, \"name\": \"x\""(No.))");
 }

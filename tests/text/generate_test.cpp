@@ -116,7 +116,7 @@ TEST_CASE("generation ends at any end token, at the callback's word, at a full c
   CHECK(std::ranges::equal(given, std::span(greedy).first(3)));
   CHECK(session.tokens().back() == greedy[3]);
 
-  CHECK_REFUSED(ContextFullError, "14 of its 14", attempt({.end_tokens = no_ends}));
+  CHECK(attempt({.end_tokens = no_ends}).finish == Finish::context_full);
   CHECK(std::ranges::equal(given, session.tokens().last(6)));
 
   std::stop_source source;
@@ -252,8 +252,9 @@ TEST_CASE("many prompts get the answers that each gets alone") {
   }
   CHECK(told.size() == 5);
   CHECK(!std::ranges::is_sorted(told));
-  CHECK(throws<InputError>([&] { generate_many(batch, tokenizer, std::vector<std::string>{"a", ""}); },
-                           "prompts[0] has"));
+  CHECK(
+      throws<InputError>([&] { generate_many(batch, tokenizer, std::vector<std::string>{"a", std::string(200, '!')}); },
+                         "prompts[1] has"));
   CHECK(throws<InputError>([&] { generate_many(batch, tokenizer, std::vector<std::string>{"a", ""}, options); },
                            "prompts[1] is empty"));
 

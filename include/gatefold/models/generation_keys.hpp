@@ -10,7 +10,7 @@ namespace gatefold::detail {
 
 struct GenerationKey {
   enum class Use : std::uint8_t {
-    read,          ///< `Sampling` has it
+    read,          ///< we honour it
     number,        ///< we lack it, and so take only its neutral value
     when_sampled,  ///< likewise, but it counts only with `do_sample`
     any,           ///< we lack it, whatever it holds
@@ -29,6 +29,8 @@ inline constexpr GenerationKey generation_keys[] = {
     {"min_p", GenerationKey::Use::read},
     {"repetition_penalty", GenerationKey::Use::read},
     {"min_length", GenerationKey::Use::read},
+    {"max_new_tokens", GenerationKey::Use::read},
+    {"num_beam_groups", GenerationKey::Use::number, 1},
     {"num_beams", GenerationKey::Use::number, 1},
     {"encoder_repetition_penalty", GenerationKey::Use::number, 1},
     {"guidance_scale", GenerationKey::Use::number, 1},
@@ -40,6 +42,7 @@ inline constexpr GenerationKey generation_keys[] = {
     {"epsilon_cutoff", GenerationKey::Use::when_sampled},
     {"eta_cutoff", GenerationKey::Use::when_sampled},
     {"top_h", GenerationKey::Use::when_sampled},
+    {"max_time"},
     {"bad_words_ids"},
     {"suppress_tokens"},
     {"begin_suppress_tokens"},
@@ -52,6 +55,10 @@ inline constexpr GenerationKey generation_keys[] = {
     {"dola_layers"},
     {"force_words_ids"},
     {"constraints"},
+    // These come from GGUF.
+    {"mirostat", GenerationKey::Use::number},
+    {"xtc_probability", GenerationKey::Use::number},
+    {"sampler_sequence"},
 };
 
 /// Those of a config.json, where early checkpoints keep them.
@@ -72,6 +79,10 @@ inline void refuse_lacking_generation(const Config& config) {
     if (use == Use::any && config.find(name) != nullptr && !config.find(name)->empty()) config.unsupported(name);
   }
   if (config.number("min_length", 0) > 1) config.unsupported("min_length");  // it counts the prompt
+  if (config.flag("token_healing")) config.unsupported("token_healing");
+  if (config.text("cache_implementation", "") == "quantized") config.unsupported("cache_implementation");
+  if (config.number("repetition_penalty", 1) != 1 && config.number("penalty_last_n", -1) != -1)
+    config.unsupported("penalty_last_n", "a penalty on all earlier tokens");
 }
 
 }  // namespace gatefold::detail

@@ -71,6 +71,11 @@ namespace gatefold::detail {
   if (sampling.value("top_k", 0.0) < 0) sampling["top_k"] = 0;  // both keep all
   const bool samples = sampling.size() > sampling.count("repetition_penalty");
   sampling["do_sample"] = samples;
+  // We lack these, and `refuse_lacking_generation` names them.
+  for (const char* name : {"mirostat", "xtc_probability", "penalty_last_n"}) {
+    if (const Json* value = keys.find(concat("general.sampling.", name))) sampling[name] = *value;
+  }
+  if (const Json* order = keys.find("general.sampling.sequence")) sampling["sampler_sequence"] = *order;
   return sampling;
 }
 

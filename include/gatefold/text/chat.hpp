@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <functional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -11,7 +10,8 @@
 #include <vector>
 
 #include "../core/system_time.hpp"
-#include "chat/generate_reply.hpp"
+#include "chat/reply_turn.hpp"
+#include "chat/reply_writer.hpp"
 #include "chat_template.hpp"
 #include "generate.hpp"
 
@@ -52,7 +52,8 @@ class Chat {
   }
 
   /// Generates the assistant's turn, and adds it to `messages`. Stop strings and a filter apply to the answer, not to
-  /// the reasoning. Throws as `ChatTemplate::render` and `generate` do, and then `messages` is as it was.
+  /// the reasoning. What `sampling` leaves unset comes from `recommended_sampling`. Throws as that,
+  /// `ChatTemplate::render` and `generate` do, and then `messages` is as it was.
   Reply reply(const GenerateOptions& generation = {}, const ReplyCallback& on_text = {}) {
     const detail::TypedText prompt = detail::render_chat(template_.format(), messages, template_options);
     const std::vector<Token> tokens = detail::encode_typed(tokenizer_, prompt);
@@ -61,14 +62,11 @@ class Chat {
       detail::fail<ContextFullError>("the conversation has ", tokens.size(), " tokens, but the context holds ",
                                      session_->context());
     }
-    std::size_t reused = 0;
-    Reply result = detail::generate_reply(
-        {tokenizer_, template_.format(), prompt, session_->model().info.end_tokens}, generation, on_text,
-        [&](const GenerateOptions& for_tokens, const std::function<bool(Token)>& on_token) {
-          reused = rewind_to(std::span(tokens).first(tokens.size() - 1));  // the last one must give its logits
-          fed_.clear();
-          return generate(*session_, std::span(tokens).subspan(reused), for_tokens, on_token);
-        });
+    detail::ReplyWriter writer(tokenizer_, template_.format(), prompt, session_->model().info, generation, on_text);
+    const std::size_t reused = rewind_to(std::span(tokens).first(tokens.size() - 1));  // the last one gives logits
+    fed_.clear();
+    Reply result = writer.finish(generate(*session_, std::span(tokens).subspan(reused), writer.options(),
+                                          [&](Token token) { return writer.push(token); }));
     fed_ = tokens;
     fed_.insert(fed_.end(), result.tokens.begin(), result.tokens.end());
     result.prompt_tokens = tokens.size();

@@ -67,6 +67,9 @@ inline std::vector<Token> encode_typed(const Tokenizer& tokenizer, const TypedTe
 
 inline std::vector<Token> turn_ends(const ChatFormat& format, const Tokenizer& tokenizer, std::vector<Token> ends) {
   if (const auto own = tokenizer.find(format.end_token)) ends.push_back(*own);
+  for (const char* mark : {"<|call|>", "<|return|>"}) {  // some of gpt-oss's configs lack the first
+    if (const auto own = format.has_channels ? tokenizer.find(mark) : std::nullopt) ends.push_back(*own);
+  }
   return ends;
 }
 
@@ -87,7 +90,7 @@ class ChatTemplate {
 
   /// The text that transformers' `apply_chat_template` gives. Throws `InputError` for bad JSON or UTF-8, and if the
   /// template refuses the messages or passes a limit. Throws `UnsupportedError` if it reaches a construct that is not
-  /// implemented.
+  /// implemented, or if it would leave out the tools, or all messages of a role such as "system" or "tool".
   [[nodiscard]] std::string render(std::span<const Message> messages, const TemplateOptions& options = {}) const {
     return detail::render_chat(format_, messages, options).text;
   }

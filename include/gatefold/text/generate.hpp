@@ -29,8 +29,11 @@ using LogitFilter = std::function<void(std::span<float> logits, std::span<const 
 
 /// How tokens are generated.
 struct GenerateOptions {
-  std::size_t max_tokens = 256;                    ///< new ones, an end token included
-  Sampling sampling{};                             ///< greedy by default
+  /// The most new tokens, an end token included. By default an answer runs to its end or the context's, unless the
+  /// checkpoint sets `max_new_tokens`. In an endless session the default is the length that the model was trained on.
+  std::size_t max_tokens = endless;
+
+  Sampling sampling{};                             ///< greedy by default, and in a `Chat` the checkpoint's
   std::optional<std::vector<Token>> end_tokens{};  ///< by default the model's
   std::vector<std::string> stop_strings{};         ///< the text ends before the first of them
   LogitFilter filter{};                            ///< your own, or `json_schema_filter`
@@ -44,15 +47,16 @@ struct GenerateOptions {
 
 /// Why generation ended.
 enum class Finish : std::uint8_t {
-  end_token,    ///< the model gave one
-  max_tokens,   ///< there are as many as asked for
-  callback,     ///< it returned false
-  stop_string,  ///< the text reached one
+  end_token,     ///< the model gave one
+  max_tokens,    ///< there are as many as asked for
+  callback,      ///< it returned false
+  stop_string,   ///< the text reached one
+  context_full,  ///< the session has no room for another token
 };
 
 /// The enumerator as text.
 constexpr std::string_view name_of(Finish finish) {
-  constexpr std::array names{"end_token", "max_tokens", "callback", "stop_string"};
+  constexpr std::array names{"end_token", "max_tokens", "callback", "stop_string", "context_full"};
   return names.at(static_cast<std::size_t>(finish));
 }
 
@@ -88,50 +92,88 @@ std::span<const Token> begin_prompt(Session<Model>& session, std::span<const Tok
   return prompt;
 }
 
-/// Until something ends an answer, its `finish` is the limit that lies ahead.
-inline bool goes_on(const Generation& result, const GenerateOptions& options) {
-  return result.finish == Finish::max_tokens && result.tokens.size() < options.max_tokens;
-}
+/// Draws the tokens of one answer, and knows when it is over. The options must outlive it.
+class TokenDrawer {
+ public:
+  template <class Model>
+  TokenDrawer(const Session<Model>& session, const GenerateOptions& options)
+      : options_(&options), sampler_(options.sampling), max_tokens_(options.max_tokens) {
+    const ModelInfo& info = session.model().info;
+    ends_ = options.end_tokens.value_or(info.end_tokens);
+    if (max_tokens_ != endless) return;
+    // Nothing else would stop a model that never gives its end token.
+    const bool unbounded = session.context() == endless;
+    max_tokens_ = read_max_tokens(info, unbounded ? default_context_of(session.runner().program()) : endless);
+  }
 
-/// Draws the token that follows the session's, and adds it to `result`, which an end token finishes.
-template <class Model>
-Token draw_token(const Session<Model>& session, Sampler& sampler, std::span<float> logits,
-                 const GenerateOptions& options, Generation& result) {
-  std::vector<float> own;
-  if (options.log_probabilities) own.assign(logits.begin(), logits.end());
-  if (options.filter) options.filter(logits, result.tokens);
-  const Token token = sampler.sample(logits, session.tokens(), session.position());
-  if (options.log_probabilities)
-    result.log_probabilities.push_back(score_tokens(own, token, *options.log_probabilities));
-  result.tokens.push_back(token);
-  const std::vector<Token>& ends = options.end_tokens ? *options.end_tokens : session.model().info.end_tokens;
-  if (std::ranges::count(ends, token) != 0) result.finish = Finish::end_token;
-  return token;
-}
+  Generation result;  ///< until something ends the answer, its `finish` is the limit that lies ahead
+
+  [[nodiscard]] bool goes_on() const {
+    return result.finish == Finish::max_tokens && result.tokens.size() < max_tokens_;
+  }
+
+  /// Draws the token that follows the session's, and adds it to `result`, unless the session has no room for it.
+  /// `on_token` gets any but an end token, and returns whether to go on.
+  std::optional<Token> draw(const Runner<>& session, std::span<float> logits,
+                            const std::function<bool(Token)>& on_token) {
+    if (session.room() == 0) {
+      result.finish = Finish::context_full;
+      return std::nullopt;
+    }
+    std::vector<float> own;
+    if (options_->log_probabilities) own.assign(logits.begin(), logits.end());
+    if (options_->filter) options_->filter(logits, result.tokens);
+    const Token token = sampler_.sample(logits, session.tokens(), session.position());
+    if (options_->log_probabilities)
+      result.log_probabilities.push_back(score_tokens(own, token, *options_->log_probabilities));
+    result.tokens.push_back(token);
+    if (std::ranges::count(ends_, token) != 0) {
+      result.finish = Finish::end_token;
+    } else if (on_token && !on_token(token)) {
+      result.finish = Finish::callback;
+    }
+    return token;
+  }
+
+ private:
+  const GenerateOptions* options_;
+  Sampler sampler_;
+  std::size_t max_tokens_;
+  std::vector<Token> ends_;
+};
 
 /// A model's vocabulary is often padded beyond the tokenizer's, with ids that have no text.
 inline bool has_text(const Tokenizer& tokenizer, Token token) {
   return static_cast<std::size_t>(token) < tokenizer.size();
 }
 
-/// The text of an answer, up to a stop string.
+/// The text of an answer, up to a stop string. It leaves special tokens out, but a stop string may name them.
 class AnswerText {
  public:
-  AnswerText(const Tokenizer& tokenizer, std::span<const Token> before, std::vector<std::string> stop_strings)
-      : tokenizer_(&tokenizer), stream_(tokenizer, before), stops_(std::move(stop_strings)) {}
+  AnswerText(const Tokenizer& tokenizer, std::span<const Token> before, const std::vector<std::string>& stop_strings)
+      : tokenizer_(&tokenizer),
+        stream_(tokenizer, before),
+        with_special_(stop_strings),
+        without_special_(stop_strings) {}
 
   /// These two return what the text gains.
-  std::string push(Token token) { return gain(stops_.push(has_text(*tokenizer_, token) ? stream_.push(token) : "")); }
+  std::string push(Token token) {
+    if (!has_text(*tokenizer_, token)) return "";
+    const VocabularyEntry& entry = tokenizer_->codec().entry(token);
+    const bool special = entry.kind == VocabularyEntry::Kind::special;
+    return gain(without_special_.push(with_special_.push(special ? entry.piece : stream_.push(token), special)));
+  }
 
   std::string finish(Generation& result) {
-    std::string rest = stops_.push(stream_.finish());
-    rest = gain(rest + stops_.finish());
+    std::string rest = with_special_.push(stream_.finish());
+    rest = without_special_.push(rest + with_special_.finish());
+    rest = gain(rest + without_special_.finish());
     if (stopped()) result.finish = Finish::stop_string;
     result.text = std::move(text_);
     return rest;
   }
 
-  [[nodiscard]] bool stopped() const { return stops_.found(); }
+  [[nodiscard]] bool stopped() const { return with_special_.found() || without_special_.found(); }
 
  private:
   std::string gain(std::string piece) {
@@ -141,7 +183,8 @@ class AnswerText {
 
   const Tokenizer* tokenizer_;
   TextStream stream_;
-  StopStrings stops_;
+  StopStrings with_special_;
+  StopStrings without_special_;  // for a string that only a special token interrupts
   std::string text_;
 };
 
@@ -152,12 +195,12 @@ class AnswerText {
 ///
 /// An encoder-decoder starts anew: `prompt` is its source, and its answer begins with `info.start_token`.
 ///
-/// Throws as `Session::forward` does. After a `ContextFullError` the session holds every token that was given out.
+/// Throws as `Session::forward` does. A context that fills up during the answer is no error: see `Generation::finish`.
 template <class Model>
 Generation generate(Session<Model>& session, const typename Session<Model>::Feed& prompt,
                     const GenerateOptions& options = {}, const std::function<bool(Token)>& on_token = {}) {
   if (!options.stop_strings.empty()) detail::fail<InputError>("stop strings need a tokenizer");
-  Sampler sampler(options.sampling);
+  detail::TokenDrawer answer(session, options);
   ForwardOptions reading{.progress = options.progress, .stop = options.stop};
   const std::span<const Token> first = detail::begin_prompt(session, {prompt.view.data(), prompt.view.size()}, reading);
   if (detail::reads_source(session)) reading = {};
@@ -165,15 +208,12 @@ Generation generate(Session<Model>& session, const typename Session<Model>::Feed
   if (session.position() == 0) {
     detail::fail<InputError>("the model has bidirectional attention, so its session keeps no tokens to continue");
   }
-  Generation result;
-  while (detail::goes_on(result, options)) {
+  while (answer.goes_on()) {
     detail::throw_if_stopped(options.stop, "generation");
-    if (session.context() != endless) detail::check_room(session.context(), session.position(), 1);
-    const Token token = detail::draw_token(session, sampler, {logits.data(), logits.size()}, options, result);
-    if (result.finish != Finish::end_token && on_token && !on_token(token)) result.finish = Finish::callback;
-    session.forward_into({token}, logits.slice(0, detail::goes_on(result, options) ? 1 : 0));
+    if (const auto token = answer.draw(session.runner(), {logits.data(), logits.size()}, on_token))
+      session.forward_into({*token}, logits.slice(0, answer.goes_on() ? 1 : 0));
   }
-  return result;
+  return std::move(answer.result);
 }
 
 /// The same for text. The tokenizer's special tokens, such as a start token, are added only to a source, and to the

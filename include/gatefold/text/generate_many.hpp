@@ -3,9 +3,10 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <list>
-#include <optional>
+#include <memory>
 #include <span>
 #include <string>
 #include <utility>
@@ -16,107 +17,154 @@
 
 namespace gatefold {
 
-/// How many prompts are answered.
-struct GenerateManyOptions {
+/// How many prompts are answered. `Answer` is `Generation` or `Reply`.
+template <class Answer>
+struct ManyOptions {
   std::size_t at_once = 16;  ///< the most that have a session; as one ends, the next joins
 
   /// Is given each answer when it is whole, with the index of its prompt.
-  std::function<void(std::size_t index, const Generation& answer)> on_answer{};
+  std::function<void(std::size_t index, const Answer& answer)> on_answer{};
 
-  /// May change a copy of the options for each prompt, such as its seed, filter or length, before any work.
+  /// May change a copy of the options for each prompt, such as its seed, filter or length, before any work. A
+  /// `progress` that it sets counts that prompt's tokens. A `stop` that it sets cancels the call, unless that answer is
+  /// whole.
   std::function<void(std::size_t index, GenerateOptions& options)> adjust{};
 };
 
+/// Those of `generate_many`.
+using GenerateManyOptions = ManyOptions<Generation>;
+
 namespace detail {
 
-/// One prompt's answer, while it grows.
-template <class Model>
-struct Answering {
-  std::size_t index;
-  Session<Model> session;
-  std::vector<Token> next;  ///< to feed
-  std::optional<AnswerText> text;
-  Sampler sampler;
-  Generation result{};
-  bool ended = false;
-
-  void draw(std::span<float> logits, const GenerateOptions& options) {
-    if (goes_on(result, options)) {
-      next.assign(1, draw_token(session, sampler, logits, options, result));
-      if (text && result.finish != Finish::end_token) text->push(next[0]);
-    }
-    ended = !goes_on(result, options) || (text && text->stopped());
-  }
+/// Turns the tokens of one prompt's answer into what the caller gets.
+template <class Answer>
+struct Listener {
+  std::function<bool(Token)> on_token;
+  std::function<Answer(Generation)> finish;
 };
 
-template <class Model>
-std::vector<Generation> answer_all(Batch<Model>& batch, const Tokenizer* tokenizer,
-                                   std::span<const std::vector<Token>> prompts, const GenerateOptions& options,
-                                   const GenerateManyOptions& many) {
-  if (many.at_once == 0) fail<InputError>("at_once must be at least 1");
-  std::vector<GenerateOptions> adjusted(many.adjust ? prompts.size() : 0, options);
-  const auto own = [&](std::size_t index) -> const GenerateOptions& { return many.adjust ? adjusted[index] : options; };
-  std::vector<Session<Model>> idle;
-  const Session<Model>& sample = idle.emplace_back(batch.session());
-  const bool source = reads_source(sample);
-  for (std::size_t index = 0; const std::vector<Token>& prompt : prompts) {
-    if (many.adjust) many.adjust(index, adjusted[index]);
-    static_cast<void>(Sampler(own(index).sampling));
-    const std::size_t context = sample.context();
-    const std::size_t max_tokens = own(index).max_tokens;
-    if (tokenizer == nullptr && !own(index).stop_strings.empty()) fail<InputError>("stop strings need a tokenizer");
-    if (prompt.empty()) fail<InputError>("prompts[", index, "] is empty");
-    if (context != endless && (prompt.size() > context || max_tokens > context - (source ? 1 : prompt.size()))) {
-      fail<ContextFullError>("prompts[", index, "] has ", prompt.size(), " tokens, which with ", max_tokens,
-                             " new ones do not fit the context of ", context);
+/// The work of `generate_many` and `reply_many`.
+template <class Model, class Answer>
+class ManyAnswers {
+ public:
+  /// Is called as a prompt joins the batch, and may change that prompt's options.
+  using Listen = FunctionRef<Listener<Answer>(std::size_t index, GenerateOptions& options)>;
+
+  /// Refuses what it can before any work.
+  ManyAnswers(Batch<Model>& batch, std::span<const std::vector<Token>> prompts, const GenerateOptions& options,
+              const ManyOptions<Answer>& many)
+      : batch_(batch), prompts_(prompts), shared_(options), many_(many), options_(prompts.size(), options) {
+    if (many.at_once == 0) fail<InputError>("at_once must be at least 1");
+    const std::size_t context = idle_.emplace_back(batch.session()).context();
+    for (std::size_t index = 0; index < prompts.size(); ++index) {
+      options_[index].progress = nullptr;  // the shared one counts answers
+      if (many.adjust) many.adjust(index, options_[index]);
+      static_cast<void>(Sampler(options_[index].sampling));
+      if (prompts[index].empty()) fail<InputError>("prompts[", index, "] is empty");
+      if (prompts[index].size() > context) {
+        fail<ContextFullError>("prompts[", index, "] has ", prompts[index].size(), " tokens, but the context holds ",
+                               context);
+      }
     }
-    ++index;
   }
 
-  std::vector<Generation> answers(prompts.size());
-  std::list<Answering<Model>> active;
-  for (std::size_t begun = 0, done = 0; done < prompts.size();) {
-    for (; begun < prompts.size() && active.size() < many.at_once; ++begun) {
-      if (idle.empty()) idle.push_back(batch.session());
-      Session<Model>& session = idle.back();
-      session.reset();
-      const std::span<const Token> first = begin_prompt(session, prompts[begun], {.stop = options.stop});
-      std::optional<AnswerText> text;
-      if (tokenizer != nullptr)
-        text.emplace(*tokenizer, source ? std::span<const Token>() : prompts[begun], own(begun).stop_strings);
-      active.push_back(
-          {begun, std::move(session), {first.begin(), first.end()}, std::move(text), Sampler(own(begun).sampling)});
-      idle.pop_back();
+  [[nodiscard]] std::span<const GenerateOptions> options() const { return options_; }
+
+  std::vector<Answer> run(Listen listen) {
+    std::vector<Answer> answers(prompts_.size());
+    for (std::size_t done = 0; done < prompts_.size();) {
+      while (begun_ < prompts_.size() && active_.size() < many_.at_once) begin_next(listen);
+      auto logits = forward();
+      const std::size_t width = logits.shape()[1];
+      for (float* row = logits.data(); Active & one : active_) {
+        const std::span<float> own(std::exchange(row, row + width), width);
+        if (one.drawer.goes_on())
+          one.next = {one.drawer.draw(one.session.runner(), own, one.listener.on_token).value_or(0)};
+        one.ended = !one.drawer.goes_on();
+        if (!one.ended) continue;
+        answers[one.index] = one.listener.finish(std::move(one.drawer.result));
+        idle_.push_back(std::move(one.session));
+        if (many_.on_answer) many_.on_answer(one.index, answers[one.index]);
+        if (++done; shared_.progress) shared_.progress(done, prompts_.size());
+      }
+      active_.remove_if([](const Active& one) { return one.ended; });
     }
-    std::vector<typename Batch<Model>::Step> steps;
-    for (auto& one : active) steps.push_back({one.session, one.next});
-    auto logits = batch.forward(steps, {.stop = options.stop});
-    const std::size_t width = logits.shape()[1];
-    for (float* row = logits.data(); auto& one : active) {
-      one.draw({std::exchange(row, row + width), width}, own(one.index));
-      if (!one.ended) continue;
-      if (one.text) one.text->finish(one.result);
-      idle.push_back(std::move(one.session));
-      answers[one.index] = std::move(one.result);
-      if (many.on_answer) many.on_answer(one.index, answers[one.index]);
-      ++done;
-      if (options.progress) options.progress(done, prompts.size());
-    }
-    active.remove_if([](const auto& one) { return one.ended; });
+    return answers;
   }
-  return answers;
-}
+
+ private:
+  /// One prompt's answer, while it grows.
+  struct Active {
+    std::size_t index;
+    Listener<Answer> listener;
+    TokenDrawer drawer;
+    Session<Model> session;
+    std::vector<Token> next;  // to feed
+    std::size_t reported;     // the prompt's tokens that its progress callback has been told of
+    bool ended = false;
+  };
+
+  void begin_next(Listen listen) {
+    const std::size_t index = begun_++;
+    GenerateOptions& options = options_[index];
+    throw_if_stopped(shared_.stop, "generation");
+    if (idle_.empty()) idle_.push_back(batch_.session());
+    Session<Model> session = std::move(idle_.back());
+    idle_.pop_back();
+    session.reset();
+    const std::span<const Token> first =
+        begin_prompt(session, prompts_[index], {.progress = options.progress, .stop = options.stop});
+    const std::size_t reported = reads_source(session) ? prompts_[index].size() : 0;
+    Listener<Answer> listener = listen(index, options);
+    TokenDrawer drawer(session, options);
+    active_.push_back(
+        {index, std::move(listener), std::move(drawer), std::move(session), {first.begin(), first.end()}, reported});
+  }
+
+  typename Session<Model>::Rows forward() {
+    std::vector<typename Batch<Model>::Step> steps;
+    for (Active& one : active_) steps.push_back({one.session, one.next});
+    between_passes();
+    const auto after_pass = [this](std::size_t /*done*/, std::size_t /*total*/) { between_passes(); };
+    return batch_.forward(steps, {.progress = after_pass, .stop = shared_.stop});
+  }
+
+  /// Serves each prompt's own progress callback and stop token.
+  void between_passes() {
+    for (Active& one : active_) {
+      const GenerateOptions& options = options_[one.index];
+      const std::size_t total = prompts_[one.index].size();
+      const auto fed = static_cast<std::size_t>(std::min<std::uint64_t>(one.session.position(), total));
+      if (options.progress && fed > one.reported) options.progress(one.reported = fed, total);
+      throw_if_stopped(options.stop, "generation");
+    }
+  }
+
+  Batch<Model>& batch_;
+  std::span<const std::vector<Token>> prompts_;
+  const GenerateOptions& shared_;
+  const ManyOptions<Answer>& many_;
+  std::vector<GenerateOptions> options_;
+  std::vector<Session<Model>> idle_;
+  std::list<Active> active_;
+  std::size_t begun_ = 0;
+};
 
 }  // namespace detail
 
 /// Answers each prompt as `generate` does in a new session, with the same tokens. Progress counts answers.
 ///
-/// Throws as that does. A prompt that is empty, or leaves no room in the context for `max_tokens`, is refused before
-/// any work.
+/// Throws as that does. A prompt that is empty, or longer than the context, is refused before any work.
 template <class Model>
 std::vector<Generation> generate_many(Batch<Model>& batch, std::span<const std::vector<Token>> prompts,
                                       const GenerateOptions& options = {}, const GenerateManyOptions& many = {}) {
-  return detail::answer_all(batch, nullptr, prompts, options, many);
+  detail::ManyAnswers work(batch, prompts, options, many);
+  for (const GenerateOptions& own : work.options()) {
+    if (!own.stop_strings.empty()) detail::fail<InputError>("stop strings need a tokenizer");
+  }
+  return work.run([](std::size_t /*index*/, GenerateOptions& /*own*/) {
+    return detail::Listener<Generation>{nullptr, [](Generation made) { return made; }};
+  });
 }
 
 /// The same, and each answer has its text.
@@ -124,7 +172,20 @@ template <class Model>
 std::vector<Generation> generate_many(Batch<Model>& batch, const Tokenizer& tokenizer,
                                       std::span<const std::vector<Token>> prompts, const GenerateOptions& options = {},
                                       const GenerateManyOptions& many = {}) {
-  return detail::answer_all(batch, &tokenizer, prompts, options, many);
+  const bool source = detail::program_of(batch.model()).source.vocabulary != 0;
+  return detail::ManyAnswers(batch, prompts, options, many).run([&](std::size_t index, GenerateOptions& own) {
+    const auto text = std::make_shared<detail::AnswerText>(
+        tokenizer, source ? std::span<const Token>() : prompts[index], own.stop_strings);
+    const auto on_token = [text](Token token) {
+      text->push(token);
+      return !text->stopped();
+    };
+    const auto finish = [text](Generation made) {
+      text->finish(made);
+      return made;
+    };
+    return detail::Listener<Generation>{on_token, finish};
+  });
 }
 
 /// The same for texts.

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "../core/error.hpp"
+#include "../core/finite.hpp"
 #include "../core/token.hpp"
 
 namespace gatefold {
@@ -36,7 +37,7 @@ TokenScores score_tokens(std::span<const float> logits, Token chosen, std::size_
   double sum = 0;
   for (const float logit : logits) sum += std::exp(logit - largest);
   const double shift = largest + std::log(sum);
-  if (!std::isfinite(shift)) fail<InputError>("the model's logits give no probabilities: one is not finite");
+  if (!is_finite(shift)) fail<InputError>("the model's logits give no probabilities: one is not finite");
 
   const auto likelier = [](const ScoredToken& a, const ScoredToken& b) {
     return a.log_probability > b.log_probability || (a.log_probability == b.log_probability && a.token < b.token);

@@ -5,11 +5,13 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
-#include <limits>
+#include <random>
 #include <span>
 #include <vector>
 
+#include "../core/defaulted.hpp"
 #include "../core/error.hpp"
+#include "../core/finite.hpp"
 #include "../core/random.hpp"
 #include "../core/token.hpp"
 #include "../layers/decoder.hpp"
@@ -21,43 +23,77 @@
 
 namespace gatefold {
 
-/// The steps apply in this order, as in transformers: repetition penalty, temperature, top-k, top-p, min-p.
+/// The steps apply in this order, as in transformers: repetition penalty, temperature, top-k, top-p, min-p. A field
+/// that you leave unset does nothing in `generate`, and has the checkpoint's value in a `Chat`.
 struct Sampling {
-  double temperature = 0;         ///< divides the logits; 0 takes the likeliest token
-  std::size_t top_k = 0;          ///< keeps so many tokens, of equal ones the lowest ids; 0 keeps all
-  double top_p = 1;               ///< keeps the fewest tokens whose probabilities add up to this
-  double min_p = 0;               ///< drops tokens less likely than this share of the likeliest
-  double repetition_penalty = 1;  ///< divides an earlier token's logit, or multiplies it if it is negative
-  std::uint64_t seed = 0;         ///< the same seed gives the same tokens
+  /// Divides the logits. 0 takes the likeliest token.
+  Defaulted<double> temperature = Defaulted<double>::unset(0);
+
+  /// Keeps so many tokens, of equal ones the lowest ids. 0 keeps all.
+  Defaulted<std::size_t> top_k = Defaulted<std::size_t>::unset(0);
+
+  /// Keeps the fewest tokens whose probabilities add up to this.
+  Defaulted<double> top_p = Defaulted<double>::unset(1);
+
+  /// Drops tokens less likely than this share of the likeliest.
+  Defaulted<double> min_p = Defaulted<double>::unset(0);
+
+  /// Divides an earlier token's logit, or multiplies it if it is negative.
+  Defaulted<double> repetition_penalty = Defaulted<double>::unset(1);
+
+  /// The same seed gives the same tokens. Without one, each answer gets a random seed.
+  Defaulted<std::uint64_t> seed = Defaulted<std::uint64_t>::unset(0);
 };
 
 namespace detail {
 
 template <class = void>
-Sampling read_sampling(const ModelInfo& info);
+Sampling read_sampling(const ModelInfo& info, Sampling given);
+
+/// The checkpoint's `max_new_tokens`, or `fallback`.
+template <class = void>
+std::size_t read_max_tokens(const ModelInfo& info, std::size_t fallback);
 
 #ifndef GATEFOLD_COMPILED_TEXT
-template <class>
-Sampling read_sampling(const ModelInfo& info) {
-  if (info.generation_config.empty()) return {};
+inline Config generation_config_of(const ModelInfo& info) {
   const std::string subject = "generation_config.json";
-  const Config config(parse_json_object(info.generation_config, subject), subject);
-  refuse_lacking_generation(config);
-  const Sampling greedy{.repetition_penalty = config.positive("repetition_penalty", 1)};
-  if (!config.flag("do_sample") || config.number("top_p", 1) == 0) return greedy;
-  return {.temperature = config.number("temperature", 1),
-          .top_k = config.size("top_k", 50, 0),
-          .top_p = config.number("top_p", 1),
-          .min_p = config.number("min_p", 0),
-          .repetition_penalty = greedy.repetition_penalty};
+  const std::string& text = info.generation_config;
+  return {text.empty() ? Json::object() : parse_json_object(text, subject), subject};
+}
+
+template <class>
+Sampling read_sampling(const ModelInfo& info, Sampling given) {
+  const Config config = generation_config_of(info);
+  if (!given.temperature.is_set()) refuse_lacking_generation(config);
+  const auto take = []<class T>(Defaulted<T>& field, T value) {
+    if (!field.is_set()) field = value;
+  };
+  take(given.repetition_penalty, config.positive("repetition_penalty", 1));
+  if (!config.flag("do_sample") || config.number("top_p", 1) == 0) {
+    take(given.temperature, 0.0);
+    return given;
+  }
+  take(given.temperature, config.number("temperature", 1));
+  take(given.top_k, config.size("top_k", 50, 0));
+  take(given.top_p, config.number("top_p", 1));
+  take(given.min_p, config.number("min_p", 0));
+  return given;
+}
+
+template <class>
+std::size_t read_max_tokens(const ModelInfo& info, std::size_t fallback) {
+  return generation_config_of(info).size("max_new_tokens", fallback);
 }
 #endif
 
 }  // namespace detail
 
-/// What the checkpoint's generation_config.json recommends, read as transformers reads it. Throws `UnsupportedError` if
-/// it asks for a way of choosing tokens that `Sampling` lacks.
-inline Sampling recommended_sampling(const ModelInfo& info) { return detail::read_sampling(info); }
+/// `given`, with each unset field as the checkpoint's generation_config.json recommends, read as transformers reads it.
+/// Throws `UnsupportedError` if that asks for a way of choosing tokens that `Sampling` lacks, unless `given` has a
+/// temperature.
+inline Sampling recommended_sampling(const ModelInfo& info, const Sampling& given = {}) {
+  return detail::read_sampling(info, given);
+}
 
 /// Draws tokens. It keeps its buffers between calls.
 class Sampler {
@@ -65,12 +101,15 @@ class Sampler {
   /// Throws `InputError` for a value out of its range.
   explicit Sampler(const Sampling& sampling = {}) : sampling_(sampling) {
     const auto require = [](bool holds, std::string_view rule, double found) {
-      if (!holds || !std::isfinite(found)) detail::fail<InputError>(rule, ", not ", found);
+      if (!holds || !detail::is_finite(found)) detail::fail<InputError>(rule, ", not ", found);
     };
     require(sampling.temperature >= 0, "the temperature must be 0 or more", sampling.temperature);
     require(sampling.top_p > 0 && sampling.top_p <= 1, "top_p must be above 0 and at most 1", sampling.top_p);
     require(sampling.min_p >= 0 && sampling.min_p <= 1, "min_p must be from 0 to 1", sampling.min_p);
     require(sampling.repetition_penalty > 0, "the repetition penalty must be above 0", sampling.repetition_penalty);
+    if (sampling.temperature == 0 || sampling.seed.is_set()) return;
+    std::random_device random;
+    sampling_.seed = std::uint64_t{random()} << 32U | random();
   }
 
   /// The token that follows `earlier`. The chance that it takes depends on the seed and on `draw` alone, for which
@@ -101,20 +140,18 @@ class Sampler {
   }
 
   static std::size_t likeliest(std::span<const float> logits) {
-    constexpr float infinity = std::numeric_limits<float>::infinity();
-    std::size_t best = 0;
-    float largest = -infinity;
-    for (std::size_t token = 0; token < logits.size(); ++token) {
-      if (logits[token] <= largest) continue;
-      if (!(logits[token] < infinity)) {
-        detail::fail<InputError>("the logit of token ", token, " is ", std::abs(logits[token]),
+    const float* best = nullptr;
+    for (const float& logit : logits) {
+      if (detail::is_finite(logit)) {
+        if (best == nullptr || logit > *best) best = &logit;
+      } else if (!detail::is_minus_infinity(logit)) {
+        detail::fail<InputError>("the logit of token ", &logit - logits.data(), " is ",
+                                 detail::is_nan(logit) ? "nan" : "inf",
                                  ": a weight or an input is not finite, or a sum has overflowed");
       }
-      largest = logits[token];
-      best = token;
     }
-    if (largest == -infinity) detail::fail<InputError>("no token has a finite logit");
-    return best;
+    if (best == nullptr) detail::fail<InputError>("no token has a finite logit");
+    return static_cast<std::size_t>(best - logits.data());
   }
 
   std::span<const float> penalized(std::span<const float> logits, std::span<const Token> earlier) {
@@ -123,7 +160,8 @@ class Sampler {
     const auto penalty = static_cast<float>(sampling_.repetition_penalty);
     penalized_.assign(logits.begin(), logits.end());
     for (const Token token : earlier) {
-      const float logit = logits[static_cast<std::size_t>(token)];
+      const float& logit = logits[static_cast<std::size_t>(token)];
+      if (!detail::is_finite(logit)) continue;
       penalized_[static_cast<std::size_t>(token)] = logit < 0 ? logit * penalty : logit / penalty;
     }
     return penalized_;
@@ -147,7 +185,9 @@ class Sampler {
 
   void gather(std::span<const float> logits, double largest) {
     candidates_.clear();
-    for (Token token = 0; const double logit : logits) candidates_.push_back({logit, token++});
+    for (const float& logit : logits) {
+      if (detail::is_finite(logit)) candidates_.push_back({logit, static_cast<Token>(&logit - logits.data())});
+    }
     if (sampling_.top_k != 0 && sampling_.top_k < candidates_.size()) {
       keep_sorted(sampling_.top_k);
     }

@@ -31,10 +31,12 @@ class StopStrings {
     }
   }
 
-  /// Returns the text that is now known to come before any of them.
-  std::string push(std::string_view piece) {
+  /// Returns the text that is now known to come before any of them. A `hidden` piece is searched like any other, but
+  /// is never returned.
+  std::string push(std::string_view piece, bool hidden = false) {
     if (found_) return {};
     held_ += piece;
+    hidden_.resize(held_.size(), hidden);
     std::pair first{std::string::npos, std::string::npos};  // its end and its start
     std::size_t doubtful = 0;
     for (const std::string& string : strings_) {
@@ -43,19 +45,29 @@ class StopStrings {
       doubtful = std::max(doubtful, begun_at_end(held_, string));
     }
     found_ = first.first != std::string::npos;
-    std::string clear = held_.substr(0, found_ ? first.second : held_.size() - doubtful);
-    held_.erase(0, found_ ? std::string::npos : clear.size());
-    return clear;
+    if (found_) held_.resize(first.second);
+    return release(found_ ? held_.size() : held_.size() - doubtful);
   }
 
   /// Returns what was held back, as the text ends there.
-  std::string finish() { return std::exchange(held_, {}); }
+  std::string finish() { return release(held_.size()); }
 
   [[nodiscard]] bool found() const { return found_; }
 
  private:
+  std::string release(std::size_t bytes) {
+    std::string shown;
+    for (std::size_t at = 0; at < bytes; ++at) {
+      if (!hidden_[at]) shown += held_[at];
+    }
+    held_.erase(0, bytes);
+    hidden_.erase(hidden_.begin(), hidden_.begin() + static_cast<std::ptrdiff_t>(bytes));
+    return shown;
+  }
+
   std::vector<std::string> strings_;
   std::string held_;
+  std::vector<bool> hidden_;  // for each byte of `held_`
   bool found_ = false;
 };
 

@@ -5,10 +5,14 @@
 #include <chrono>
 #include <cstddef>
 #include <memory>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
+#include "../../core/function_ref.hpp"
 #include "../../models/config.hpp"
 #include "../jinja/template.hpp"
 #include "../tokenizer/typed_ranges.hpp"
@@ -70,8 +74,16 @@ class ChatRenderer {
   [[gnu::cold]] TypedText render(std::span<const Message> messages, const TemplateOptions& options,
                                  std::chrono::local_seconds now) const {
     const jinja::Template& chosen = !options.tools.empty() && for_tools_ ? *for_tools_ : *plain_;
+    const auto text = chosen.render(variables(messages, options), now);
+    refuse_lost_input(messages, options, [&](std::span<const Message> others, const TemplateOptions& other_options) {
+      try {
+        return chosen.render(variables(others, other_options), now) == text;
+      } catch (const InputError&) {  // so the template does look at what was changed
+        return false;
+      }
+    });
     TypedText prompt;
-    for (const char32_t character : chosen.render(variables(messages, options), now)) {
+    for (const char32_t character : text) {
       const std::size_t begin = prompt.text.size();
       append_char(prompt.text, jinja::code_of(character));
       if ((character & jinja::typed_bit) == 0) continue;
@@ -84,6 +96,28 @@ class ChatRenderer {
   bool has_channels() const { return has_channels_; }
 
  private:
+  /// Most templates pass over what they were not written for. Input is lost if the prompt is the same without it.
+  [[gnu::cold]] static void refuse_lost_input(
+      std::span<const Message> messages, TemplateOptions options,
+      FunctionRef<bool(std::span<const Message>, const TemplateOptions&)> gives_same_prompt) {
+    std::set<std::string> roles;
+    for (const Message& message : messages) {
+      const bool stands_alone = !message.content.empty() && message.fields.find("\"content\"") == std::string::npos;
+      if (stands_alone && message.role != "user" && message.role != "assistant") roles.insert(message.role);
+    }
+    for (const std::string& role : roles) {
+      std::vector<Message> changed(messages.begin(), messages.end());
+      for (Message& message : changed) {
+        if (message.role == role) message.content = concat("?", message.content, "?");
+      }
+      if (gives_same_prompt(changed, options))
+        fail<UnsupportedError>("the chat template has no place for a message with the role ", excerpt(role));
+    }
+    if (read_argument(std::exchange(options.tools, {}), jinja::Type::list, "the tools", 0).items().empty()) return;
+    if (gives_same_prompt(messages, options))
+      fail<UnsupportedError>("the chat template has no place for tools, so the model would not learn of them");
+  }
+
   [[gnu::cold]] jinja::Value variables(std::span<const Message> messages, const TemplateOptions& options) const {
     using jinja::Type;
     using jinja::Value;
