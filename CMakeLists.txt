@@ -34,12 +34,12 @@ target_include_directories(gatefold INTERFACE "$<BUILD_INTERFACE:${PROJECT_SOURC
 target_compile_features(gatefold INTERFACE cxx_std_20)
 target_link_libraries(gatefold INTERFACE xsimd xtensor Threads::Threads)
 
-if(TARGET nlohmann_json::nlohmann_json)
+if(TARGET nlohmann_json::nlohmann_json AND TARGET gatefold::xxhash)
   add_library(gatefold_io INTERFACE)
   add_library(gatefold::io ALIAS gatefold_io)
-  target_link_libraries(gatefold_io INTERFACE gatefold::gatefold nlohmann_json::nlohmann_json)
+  target_link_libraries(gatefold_io INTERFACE gatefold::gatefold nlohmann_json::nlohmann_json gatefold::xxhash)
 else()
-  message(STATUS "gatefold::io is left out: it needs nlohmann_json 3.11.3")
+  message(STATUS "gatefold::io is left out: it needs nlohmann_json 3.11.3 and xxHash 0.8")
 endif()
 
 if(TARGET gatefold::io AND TARGET PCRE2::8BIT AND TARGET utf8proc::utf8proc)

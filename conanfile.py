@@ -35,6 +35,7 @@ class Gatefold(ConanFile):
         self.requires("xsimd/13.2.0")  # this and nlohmann_json in the versions that xtensor's recipe pins
         if self.wants("io"):
             self.requires("nlohmann_json/3.11.3")
+            self.requires("xxhash/[>=0.8 <1]")
         if self.wants("text"):
             self.requires("pcre2/[>=10.42 <11]")
             self.requires("utf8proc/[>=2.8 <3]")
@@ -58,7 +59,7 @@ class Gatefold(ConanFile):
         self.cpp_info.set_property("cmake_build_modules", modules)
         needs = {"gatefold": ["xtensor::xtensor", "xsimd::xsimd"]}
         if self.wants("io"):
-            needs["io"] = ["gatefold", "nlohmann_json::nlohmann_json"]
+            needs["io"] = ["gatefold", "nlohmann_json::nlohmann_json", "xxhash::xxhash"]
         if self.wants("text"):
             needs["text"] = ["io", "pcre2::pcre2-8", "utf8proc::utf8proc"]
         for name, requires in needs.items():

@@ -1,6 +1,8 @@
 # Third-party packages. Inside another project this only calls find_package. As the top-level project it also gets
 # what is missing, into the build folder: from conda-forge if a client is on the PATH, otherwise from GitHub.
 
+include("${CMAKE_CURRENT_LIST_DIR}/gatefold-xxhash.cmake")
+
 # Describes a package: find_package's name and the versions to ask it for, then where else to get it.
 # HEADERS is the include folder of a header-only package; its own CMakeLists.txt is then not run.
 macro(_gatefold_package name)
@@ -15,6 +17,8 @@ _gatefold_package(xtensor VERSIONS 0.27 TARGET xtensor
   CONDA xtensor=0.27.1 GITHUB xtensor-stack/xtensor TAG 0.27.1 HEADERS include)
 _gatefold_package(nlohmann_json VERSIONS 3.11.3 TARGET nlohmann_json::nlohmann_json
   CONDA nlohmann_json=3.12.0 GITHUB nlohmann/json TAG v3.11.3 HEADERS include)
+_gatefold_package(xxHash TARGET gatefold::xxhash
+  CONDA xxhash=0.8.3 GITHUB Cyan4973/xxHash TAG v0.8.3 HEADERS .)
 _gatefold_package(PCRE2 VERSIONS 10.42 COMPONENTS 8BIT TARGET PCRE2::8BIT
   CONDA pcre2=10.47 GITHUB PCRE2Project/pcre2 TAG pcre2-10.47)
 _gatefold_package(utf8proc VERSIONS 2.8 TARGET utf8proc::utf8proc
@@ -40,6 +44,7 @@ endif()
 # Looks for every package whose target does not exist yet, and lists the rest in _gatefold_missing.
 macro(_gatefold_find_packages)
   set(_gatefold_missing "")
+  _gatefold_find_xxhash()
   foreach(_name IN LISTS _gatefold_packages)
     foreach(_version IN LISTS _gatefold_${_name}_VERSIONS)
       # xtensor's package file takes any xsimd that it sees, however old, so it waits until there is a good one.

@@ -22,7 +22,7 @@ function(gatefold_add_library name)
   endif()
   if(NOT TARGET ${headers})
     message(FATAL_ERROR "gatefold_add_library: ${headers} is missing, as its dependencies were not found: gatefold::io "
-                        "needs nlohmann_json 3.11.3, and gatefold::text also PCRE2 10.42 and utf8proc 2.8")
+                        "needs nlohmann_json 3.11.3 and xxHash 0.8, and gatefold::text also PCRE2 10.42 and utf8proc 2.8")
   endif()
 
   add_library(${name} STATIC)
@@ -32,6 +32,7 @@ function(gatefold_add_library name)
   target_compile_definitions(${name} PUBLIC GATEFOLD_COMPILED_KERNELS)
   target_compile_options(${name} PRIVATE $<$<CXX_COMPILER_ID:MSVC>:/bigobj /utf-8>
                                          $<$<AND:$<BOOL:${MINGW}>,$<CXX_COMPILER_ID:GNU>>:-Wa,-mbig-obj>)
+  target_compile_options(${name} PRIVATE $<IF:$<CXX_COMPILER_ID:MSVC>,/fp:precise,-fno-fast-math>)  # whatever the project's
   foreach(part IN LISTS parts)
     string(TOUPPER "GATEFOLD_COMPILED_${part}" definition)
     target_compile_definitions(${name} PUBLIC ${definition})
@@ -105,7 +106,7 @@ constinit const Kernels @path@_kernels = kernels_for<Native>(native_name);
     set(flags ${${path}_flags})
     if(NOT MSVC)
       # Optimised in every build type: then the units share no function, of which the linker could keep the wrong copy.
-      list(APPEND flags -O2 -fno-fast-math)
+      list(APPEND flags -O2)
     endif()
     if(MINGW AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
       list(APPEND flags -Wa,-muse-unaligned-vector-move)  # g++ cannot align the stack for AVX on Windows

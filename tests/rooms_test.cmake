@@ -2,11 +2,11 @@
 cmake_minimum_required(VERSION 3.25)
 
 set(rooms core kernels layers moe io models text offload analysis)
-set(libraries "^(xtensor|xtl|xsimd|nlohmann|pcre2|utf8proc|mpi)[/.]")
+set(libraries "^(xtensor|xtl|xsimd|nlohmann|xxhash|pcre2|utf8proc|mpi)[/.]")
 set(core_takes xtensor)
 set(kernels_takes xsimd)
 set(layers_takes xtensor)
-set(io_takes nlohmann)
+set(io_takes nlohmann xxhash)
 set(text_takes pcre2 utf8proc)
 set(offload_takes mpi)
 # Their target is gatefold::io, which has no tokenizer.

@@ -14,6 +14,7 @@ FILES = {
     "xsimd": ("include/xsimd/*",),
     "xtensor": ("include/xtensor/*",),
     "nlohmann_json": ("include/nlohmann/*",),
+    "xxhash": ("include/xxhash.h",),
     "pcre2": ("include/pcre2.h", "lib/libpcre2-8.so*"),
     "utf8proc": ("include/utf8proc.h", "lib/libutf8proc.so*"),
 }

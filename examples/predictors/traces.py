@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+import checksum
 import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
@@ -25,8 +26,11 @@ class Trace:
         try:
             with safe_open(path, "pt") as file:
                 metadata = file.metadata() or {}
-                if metadata.get("gatefold_trace") != "1":
-                    raise TraceError(f"{path}: is not a trace of version 1")
+                version = metadata.get("gatefold_trace")
+                if version not in ("1", "2"):
+                    raise TraceError(f"{path}: is not a trace of version 1 or 2")
+                if version == "2" and not checksum.matches(path):
+                    raise TraceError(f"{path}: is damaged: it differs from its checksum")
                 names = file.keys()
                 return cls(path, metadata["routers"], {name: file.get_tensor(name) for name in names})
         except (OSError, SafetensorError) as error:

@@ -1,14 +1,16 @@
 """Fits the linear predictor and trains the routing path predictor, and prints their recall on held-out traces.
 
-It needs torch and safetensors.
+It needs torch, safetensors and xxhash.
 """
 
 import argparse
 import math
+import shutil
 import sys
 import tempfile
 from pathlib import Path
 
+import checksum
 import linear
 import routing_path
 from safetensors.torch import save
@@ -17,12 +19,16 @@ from traces import Trace, TraceError
 
 
 def write(path: Path, kind: str, routers: str, tensors: dict[str, Tensor]) -> None:
-    """The file appears whole or not at all."""
-    metadata = {"gatefold_predictor": "1", "kind": kind, "routers": routers}
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+    """The file appears whole or not at all. It keeps the permissions of the one that it replaces, and a link stays one."""
+    metadata = {"gatefold_predictor": "2", "kind": kind, "routers": routers, **checksum.BLANK}
+    target = path.resolve()
+    with tempfile.TemporaryDirectory(dir=target.parent) as folder:
         part = Path(folder) / "part"
         part.write_bytes(save({name: tensor.contiguous() for name, tensor in tensors.items()}, metadata))
-        part.replace(path)
+        checksum.fill_in(part)
+        if target.exists():
+            shutil.copymode(target, part)
+        part.replace(target)
     print(f"{path}: {path.stat().st_size / 1e6:.1f} MB")
 
 

@@ -81,6 +81,7 @@ int main(int argc, char** argv) {
   program.flags.add_option("--max-tokens", options.max_tokens, "The most new tokens")->check(is_count);
 
   return program.run(argc, argv, [&] {
+    program.check_outputs({out});
     const gf::AnyModel model = program.load();
     const gf::Tokenizer tokenizer = program.tokenizer();
     gf::SessionOptions settings = program.session(512);  // a map has a square for each pair of tokens
@@ -105,10 +106,10 @@ int main(int argc, char** argv) {
     width = draw(maps, width, "Decoder: causal", attention.sums[gf::AttentionRole::causal], said, said);
     width = draw(maps, width, "Decoder to encoder: cross", attention.sums[gf::AttentionRole::cross], said, asked);
     const std::size_t height = margin + 40 + cell * std::max(asked.size(), said.size());
-    write_text(out,
-               "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 " + std::to_string(width) + " " +
-                   std::to_string(height) +
-                   "' font-family='sans-serif' font-size='12'>\n<rect width='100%' height='100%' fill='white'/>\n" +
-                   maps.str() + "</svg>\n");
+    gf::save_text("<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 " + std::to_string(width) + " " +
+                      std::to_string(height) +
+                      "' font-family='sans-serif' font-size='12'>\n<rect width='100%' height='100%' fill='white'/>\n" +
+                      maps.str() + "</svg>\n",
+                  out);
   });
 }

@@ -171,8 +171,8 @@ int main(int argc, char** argv) {
 
   return program.run(argc, argv, [&] {
     std::vector<gf::Token> text;
-    if (!text_file.empty()) text = program.tokenizer().encode(read_text(text_file));
-    if (!text_file.empty() && text.empty()) throw gf::InputError(text_file.string() + ": is empty");
+    if (!text_file.empty()) text = program.tokenizer().encode(gf::load_text(text_file));
+    if (!text_file.empty() && text.empty()) throw gf::InputError(utf8_of(text_file) + ": is empty");
     const gf::AnyModel model = program.load();
     if (sequences > 0) {
       if (prefill + decode == 0) throw gf::InputError("-p and -n are both 0");

@@ -29,21 +29,23 @@ class Chatting {
   }
 
   [[nodiscard]] bool wanted() const { return wanted_; }
+  [[nodiscard]] const std::filesystem::path& template_file() const { return template_; }
+  [[nodiscard]] const std::filesystem::path& tools_file() const { return tools_; }
 
-  /// The tokens of a conversation for each prompt. It gives `options` the tokens that end a reply.
-  [[nodiscard]] std::vector<std::vector<gf::Token>> encode(const gf::AnyModel& model, const gf::Tokenizer& tokenizer,
-                                                           const std::vector<std::string>& prompts,
-                                                           gf::GenerateOptions& options) const {
-    const gf::ChatTemplate format(model.info, text_in(template_));
-    const gf::TemplateOptions settings = template_options();
-    options.end_tokens = format.end_tokens(tokenizer, model.info);
-    std::vector<std::vector<gf::Token>> all;
-    for (const std::string& prompt : prompts) {
-      std::vector<gf::Message> messages = opening();
-      messages.push_back(message("user", prompt));
-      all.push_back(format.encode(tokenizer, messages, settings));
-    }
-    return all;
+  [[nodiscard]] gf::ChatTemplate chat_template(const gf::AnyModel& model) const {
+    return gf::ChatTemplate(model.info, text_in(template_));
+  }
+
+  [[nodiscard]] gf::TemplateOptions template_options() const {
+    return {.tools = text_in(tools_), .variables = variables_, .now = date()};
+  }
+
+  /// The system message if there is one, and then the prompt if there is one.
+  [[nodiscard]] std::vector<gf::Message> opening(const std::optional<std::string>& prompt) const {
+    std::vector<gf::Message> messages;
+    if (system_) messages.push_back(message("system", *system_));
+    if (prompt) messages.push_back(message("user", *prompt));
+    return messages;
   }
 
   /// Each answer goes to `stream` and then to `conclude`, and reasoning to stderr.
@@ -51,15 +53,12 @@ class Chatting {
            const std::optional<std::string>& prompt, std::optional<std::size_t> context, gf::GenerateOptions options,
            const std::function<bool(std::string_view)>& stream,
            const std::function<void(const gf::Generation&)>& conclude) const {
-    const gf::ChatTemplate format(model.info, text_in(template_));
+    if (prompt && prompt->empty()) throw gf::InputError("the prompt is empty");
+    const gf::ChatTemplate format = chat_template(model);
     const gf::TemplateOptions settings = template_options();
-    std::vector<gf::Message> messages = opening();
-    if (prompt) {
-      if (prompt->empty()) throw gf::InputError("the prompt is empty");
-      messages.push_back(message("user", *prompt));
-      if (!context) context = format.encode(tokenizer, messages, settings).size() + options.max_tokens;
-    }
-    gf::Session session{model, program.session(context)};
+    std::vector<gf::Message> messages = opening(prompt);
+    const std::size_t tokens = prompt ? format.encode(tokenizer, messages, settings).size() : 0;
+    gf::Session session{model, program.session_for(model, tokens, context)};
     gf::Chat chat{session, tokenizer, format, settings};
     chat.messages = std::move(messages);
 
@@ -92,18 +91,10 @@ class Chatting {
     return {.role = role, .content = content, .control_tokens = control_tokens_};
   }
 
-  [[nodiscard]] gf::TemplateOptions template_options() const {
-    return {.tools = text_in(tools_), .variables = variables_, .now = date()};
-  }
-
-  [[nodiscard]] std::vector<gf::Message> opening() const {
-    return system_ ? std::vector{message("system", *system_)} : std::vector<gf::Message>();
-  }
-
   static std::string text_in(const std::filesystem::path& file) {
     if (file.empty()) return "";
-    std::string text = read_text(file);
-    if (text.empty()) throw gf::FileError(file.string() + ": is empty");
+    std::string text = gf::load_text(file);
+    if (text.empty()) throw gf::FileError(utf8_of(file) + ": is empty");
     return text;
   }
 

@@ -19,7 +19,7 @@ int main(int argc, char** argv) {
     std::vector<std::string> lines;
     std::istringstream file(read_prose(text));
     for (std::string line; std::getline(file, line);) lines.push_back(line);
-    if (lines.empty()) throw gf::InputError(text.string() + ": is empty");
+    if (lines.empty()) throw gf::InputError(utf8_of(text) + ": is empty");
     const gf::AnyModel model = program.load();
     gf::Session session{model, program.session()};
     const gf::Embeddings result = gf::embed(session, program.tokenizer(), lines, options);

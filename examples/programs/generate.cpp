@@ -31,19 +31,22 @@ int main(int argc, char** argv) {
   std::optional<double> top_p;
   std::optional<double> min_p;
   std::optional<double> penalty;
-  std::uint64_t seed = 0;
+  std::optional<std::uint64_t> seed;
   bool print_ids = false;
   std::filesystem::path schema;
   program.flags.add_option("--prompt", prompt, "The text to continue, or with --chat to answer");
-  program.flags.add_option("--max-tokens", options.max_tokens, "The most new tokens")->check(is_count);
-  program.flags.add_option("--context", context, "The most positions (default: as many as a prompt needs, or 4096)")
+  program.flags.add_option("--max-tokens", options.max_tokens, "The most new tokens (default: to the end)")
+      ->check(is_count)
+      ->default_str("");
+  program.flags
+      .add_option("--context", context, "The most positions (default: the length that the model was trained on)")
       ->check(is_count);
   program.flags.add_option("--temperature", temperature, "0 is greedy");
   program.flags.add_option("--top-k", top_k, "Keeps so many tokens; 0 keeps all")->check(is_count);
   program.flags.add_option("--top-p", top_p, "Keeps the tokens that make up this probability");
   program.flags.add_option("--min-p", min_p, "Drops tokens below this share of the likeliest");
   program.flags.add_option("--repetition-penalty", penalty, "Above 1, makes earlier tokens less likely");
-  program.flags.add_option("--seed", seed, "The same seed gives the same text");
+  program.flags.add_option("--seed", seed, "The same seed gives the same text (default: a random one)");
   program.flags.add_flag("--print-ids", print_ids, "Prints the new tokens' ids in place of their text");
   program.flags
       .add_option_function<std::string>(
@@ -62,17 +65,20 @@ int main(int argc, char** argv) {
   return program.run(argc, argv, [&] {
     if (!prompt && !chatting.wanted() && !many.wanted())
       throw gf::InputError("--prompt is required, unless --chat or --prompts is given");
+    program.check_outputs({}, {schema, many.file(), chatting.template_file(), chatting.tools_file()});
     const gf::AnyModel model = program.load();
     const gf::Tokenizer tokenizer = program.tokenizer();
-    const gf::Sampling own = gf::recommended_sampling(model.info);
-    const bool filtered = top_k || top_p || min_p;
-    options.sampling = {.temperature = temperature.value_or(own.temperature == 0 && filtered ? 1 : own.temperature),
-                        .top_k = top_k.value_or(own.top_k),
-                        .top_p = top_p.value_or(own.top_p),
-                        .min_p = min_p.value_or(own.min_p),
-                        .repetition_penalty = penalty.value_or(own.repetition_penalty),
-                        .seed = seed};
-    if (!schema.empty()) options.filter = gf::json_schema_filter(read_text(schema), tokenizer, model.info.end_tokens);
+    gf::Sampling& sampling = options.sampling;
+    if (temperature) sampling.temperature = *temperature;
+    if (top_k) sampling.top_k = *top_k;
+    if (top_p) sampling.top_p = *top_p;
+    if (min_p) sampling.min_p = *min_p;
+    if (penalty) sampling.repetition_penalty = *penalty;
+    if (seed) sampling.seed = *seed;
+    sampling = gf::recommended_sampling(model.info, sampling);
+    if (!temperature && sampling.temperature == 0 && (top_k || top_p || min_p)) sampling.temperature = 1;
+    if (!schema.empty())
+      options.filter = gf::json_schema_filter(gf::load_text(schema), tokenizer, model.info.end_tokens);
 
     if (many.wanted()) return many.run(program, model, tokenizer, chatting, context, options);
 
@@ -84,15 +90,17 @@ int main(int argc, char** argv) {
       print_scores(result);
       if (!options.log_probabilities) print_line(print_ids ? result.tokens : std::vector<gf::Token>());
       if (!schema.empty() && result.finish != gf::Finish::end_token && std::cout)
-        throw gf::InputError("the answer was cut short by --max-tokens or --stop, so it may not fit the schema");
+        throw gf::InputError(
+            "the answer was cut short by --max-tokens, --context or --stop, so it may not fit the schema");
+      if (result.finish == gf::Finish::context_full)
+        std::cerr << "generate: the context is full, so the answer ends here; --context sets a larger one\n";
     };
     if (!prompt || chatting.wanted()) {
       chatting.run(program, model, tokenizer, prompt, context, options, stream, conclude);
       return;
     }
     options.progress = progress_bar("reading the prompt");
-    gf::Session session{model,
-                        program.session(context.value_or(tokenizer.encode(*prompt).size() + options.max_tokens))};
+    gf::Session session{model, program.session_for(model, tokenizer.encode(*prompt).size(), context)};
     conclude(gf::generate(session, tokenizer, *prompt, options, stream));
   });
 }

@@ -12,7 +12,7 @@ int main(int argc, char** argv) {
   gf::GenerateOptions options;
   gf::SpreadOptions spread;
   program.flags.add_option("--prompt", prompt, "The text to continue")->required();
-  program.flags.add_option("--max-tokens", options.max_tokens, "The most new tokens")->check(is_count);
+  program.flags.add_option("--max-tokens", options.max_tokens, "The most new tokens")->check(is_count)->default_str("");
   program.flags.add_option("--trace", spread.trace, "A routing trace, to deal the experts by their load");
 
   return program.run(argc, argv, [&] {
@@ -24,7 +24,7 @@ int main(int argc, char** argv) {
     try {
       if (ranks.rank() != 0) return ranks.serve(program.session());
       const gf::Tokenizer tokenizer = program.tokenizer();
-      gf::Session session{model, program.session(tokenizer.encode(prompt).size() + options.max_tokens)};
+      gf::Session session{model, program.session_for(model, tokenizer.encode(prompt).size())};
       const auto start = std::chrono::steady_clock::now();
       gf::generate(session, tokenizer, prompt, options,
                    [](std::string_view text) { return static_cast<bool>(std::cout << text << std::flush); });

@@ -1,21 +1,44 @@
 #include "program.hpp"
 
-#include <cerrno>
+#include <charconv>
 #include <chrono>
+#include <cmath>
 #include <exception>
-#include <fstream>
+#include <gatefold/core/environment.hpp>
 #include <iostream>
 #include <memory>
-#include <random>
 #include <sstream>
 
 #include "model.hpp"
 
+namespace {
+
+std::filesystem::path default_model() {
+  // CLI11's `envname` would lose the characters that a Windows code page lacks.
+  const std::filesystem::path named = gf::detail::environment_path("GATEFOLD_MODEL");
+  const std::string_view built_for = default_folder();
+  return named.empty() ? std::u8string(built_for.begin(), built_for.end()) : named;
+}
+
+/// Turns a size such as 256M, 0.5G or 2 GiB into bytes. CLI11's `AsSizeValue` takes no fraction.
+std::string bytes_of(const std::string& size) {
+  double number = 0;
+  const auto [end, error] = std::from_chars(size.data(), size.data() + size.size(), number);
+  std::string unit = "1" + std::string(end, size.data() + size.size());
+  const bool has_unit = std::ranges::none_of(unit.substr(1), [](char c) { return c >= '0' && c <= '9'; });
+  if (error == std::errc() && has_unit && CLI::AsSizeValue(false)(unit).empty()) {
+    const double bytes = number * std::stod(unit);
+    if (bytes >= 0 && bytes < 0x1p63) return std::to_string(std::llround(bytes));
+  }
+  throw CLI::ValidationError("expected a size such as 256M or 0.5G, not " + size);
+}
+
+}  // namespace
+
 Program::Program(const std::string& name, const std::string& description)
-    : flags(description, name), folder_(default_folder()) {
+    : flags(description, name), folder_(default_model()) {
   flags.option_defaults()->always_capture_default();
-  flags.add_option("--model", folder_, "The checkpoint's folder, or a GGUF or packed file")
-      ->envname("GATEFOLD_MODEL")
+  flags.add_option("--model", folder_, "The checkpoint's folder, or a GGUF or packed file (default: GATEFOLD_MODEL)")
       ->required(folder_.empty());
   flags.add_option("--weights", weights_, "f32, f16, bf16, q8, q6 or q4 (default: as stored)");
   flags.add_option("--threads", threads_, "0 takes every usable CPU")->check(is_count);
@@ -24,7 +47,7 @@ Program::Program(const std::string& name, const std::string& description)
   CLI::Option* memory =
       flags
           .add_option("--expert-memory", stream_.memory, "Streams the experts from disk through so many bytes, as 256M")
-          ->transform(CLI::AsSizeValue(false))
+          ->transform(bytes_of)
           ->default_str("");
   flags.add_option("--predictor", predictor_, "What guesses the experts to read ahead: gates, none or a trained file")
       ->needs(memory);
@@ -90,26 +113,19 @@ std::optional<gf::AnyModel> Program::load_baseline(const gf::AnyModel& model) co
   return load(baseline_.empty() ? folder_ : baseline_, baseline_weights_);
 }
 
-void Program::check_outputs(std::vector<std::filesystem::path> outputs,
-                            std::vector<std::filesystem::path> inputs) const {
-  const auto whole = [](const std::filesystem::path& path) {
-    const std::filesystem::path found = weakly_canonical(absolute(path));
-    return found.has_filename() ? found : found.parent_path();
-  };
-  inputs.insert(inputs.end(), {baseline_, predictor_});
-  outputs.push_back(timeline_);
-  for (const std::filesystem::path& output : outputs) {
-    if (output.empty()) continue;
-    if (!folder_.empty() && whole(output) == whole(folder_))
-      throw gf::InputError(output.string() + ": is the model itself, which would be lost");
-    for (const std::filesystem::path& input : inputs) {
-      if (!input.empty() && whole(output) == whole(input))
-        throw gf::InputError(output.string() + ": is named twice, and would be overwritten");
-    }
-    if (!is_directory(whole(output).parent_path()))
-      throw gf::FileError(output.string() + ": its folder does not exist");
-    inputs.push_back(output);
-  }
+void Program::check_outputs(const std::vector<std::filesystem::path>& outputs,
+                            const std::vector<std::filesystem::path>& inputs,
+                            const std::filesystem::path& model_folder) const {
+  if (outputs.empty() && timeline_.empty()) return;
+  Outputs files;
+  files.reads_model(folder_);
+  files.reads(baseline_);
+  files.reads_model(baseline_);
+  files.reads(predictor_);
+  for (const std::filesystem::path& input : inputs) files.reads(input);
+  files.writes_model(model_folder);
+  files.writes(timeline_);
+  for (const std::filesystem::path& output : outputs) files.writes(output);
 }
 
 gf::Tokenizer Program::tokenizer() const { return gf::Tokenizer(folder_); }
@@ -132,35 +148,19 @@ gf::SessionOptions Program::session(std::optional<std::size_t> context) const {
   return options;
 }
 
-std::string read_text(const std::filesystem::path& path) {
-  std::ifstream file(path, std::ios::binary);  // it may be a pipe
-  if (!file || is_directory(path))
-    throw gf::FileError(path.string() + ": " + std::generic_category().message(file ? EISDIR : errno));
-  const std::string bytes(std::istreambuf_iterator<char>(file), {});
-  return bytes.starts_with("\xEF\xBB\xBF") ? bytes.substr(3) : bytes;
+gf::SessionOptions Program::session_for(const gf::AnyModel& model, std::size_t prompt_tokens,
+                                        std::optional<std::size_t> context) const {
+  constexpr std::size_t usual = 4096;  // the library's context where a checkpoint states no length
+  if (!context && model.info.trained_length == 0 && prompt_tokens > usual / 2) context = prompt_tokens + usual;
+  return session(context);
 }
 
 std::string read_prose(const std::filesystem::path& path) {
   std::string text;
-  for (char before = 0; const char byte : read_text(path)) {
+  for (char before = 0; const char byte : gf::load_text(path)) {
     if (std::exchange(before, byte) != '\r' || byte != '\n') text += byte == '\r' ? '\n' : byte;
   }
   return text;
-}
-
-void write_text(const std::filesystem::path& path, std::string_view text) {
-  if (exists(path) && !is_regular_file(path)) throw gf::FileError(path.string() + ": is not a regular file");
-  const std::filesystem::path part =
-      std::filesystem::path(path).concat(".part" + std::to_string(std::random_device()()));
-  std::ofstream file(part, std::ios::binary);
-  file << text;
-  file.close();
-  std::error_code error(file ? 0 : errno, std::generic_category());
-  if (file) rename(part, path, error);
-  if (file && !error) return;
-  const std::string cause = error.message();
-  remove(part, error);
-  throw gf::FileError(path.string() + ": cannot be written: " + cause);
 }
 
 gf::Progress progress_bar(const std::string& label) {

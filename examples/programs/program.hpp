@@ -12,6 +12,8 @@
 #include <string_view>
 #include <vector>
 
+#include "outputs.hpp"
+
 namespace gf = gatefold;
 
 /// A whole number that is not negative.
@@ -37,9 +39,15 @@ class Program {
   [[nodiscard]] gf::Tokenizer tokenizer() const;
   [[nodiscard]] gf::SessionOptions session(std::optional<std::size_t> context = {}) const;
 
+  /// The same, with `context` or else a context that suits a prompt of so many tokens.
+  [[nodiscard]] gf::SessionOptions session_for(const gf::AnyModel& model, std::size_t prompt_tokens,
+                                               std::optional<std::size_t> context = {}) const;
+
   /// Throws, before any long work, for an output that has no folder or that would overwrite a model, an input or
   /// another output. Empty paths are passed over.
-  void check_outputs(std::vector<std::filesystem::path> outputs, std::vector<std::filesystem::path> inputs = {}) const;
+  void check_outputs(const std::vector<std::filesystem::path>& outputs,
+                     const std::vector<std::filesystem::path>& inputs = {},
+                     const std::filesystem::path& model_folder = {}) const;
 
   /// Whether --expert-memory was given.
   [[nodiscard]] bool streams() const { return flags.count("--expert-memory") != 0; }
@@ -66,14 +74,8 @@ class Program {
   mutable std::optional<gf::ExpertStream> watched_;
 };
 
-/// The bytes of a UTF-8 file, without a byte order mark.
-std::string read_text(const std::filesystem::path& path);
-
-/// The same, with "\n" for each line end of Windows and of old Macs.
+/// The text of a UTF-8 file, with "\n" for each line end of Windows and of old Macs.
 std::string read_prose(const std::filesystem::path& path);
-
-/// The file appears whole or not at all.
-void write_text(const std::filesystem::path& path, std::string_view text);
 
 /// Shows a row of dots on stderr, if the work takes more than a second.
 gf::Progress progress_bar(const std::string& label);

@@ -54,6 +54,6 @@ struct Pruning {
     csv << "layer,expert,load,output\r\n";
     for (const gf::ExpertUsage& one : use.ranked(measure))
       csv << one.id.layer << ',' << one.id.expert << ',' << one.load << ',' << one.output << "\r\n";
-    if (!ranking.empty()) write_text(ranking, csv.str());
+    if (!ranking.empty()) gf::save_text(csv.str(), ranking);
   }
 };

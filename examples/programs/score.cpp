@@ -12,12 +12,12 @@
 namespace {
 
 std::vector<gf::Token> read_ids(const std::filesystem::path& path) {
-  std::istringstream words(read_text(path));
+  std::istringstream words(gf::load_text(path));
   std::vector<gf::Token> ids;
   for (std::string word; words >> word;) {
     const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), ids.emplace_back());
     if (error != std::errc() || end != word.data() + word.size()) {
-      throw gf::InputError(path.string() + ": word " + std::to_string(ids.size()) +
+      throw gf::InputError(utf8_of(path) + ": word " + std::to_string(ids.size()) +
                            " is not a token id; expected whole numbers between blanks, in UTF-8");
     }
   }
@@ -110,14 +110,14 @@ int main(int argc, char** argv) {
     if (!pruning.ranks() && program.flags.count("--rank-text") + program.flags.count("--rank-by") != 0) {
       throw gf::InputError("--rank-text and --rank-by need --prune or --ranking");
     }
-    program.check_outputs({out, pruning.ranking, pruning.folder}, {ids_file, text_file, decoder_file, pruning.text});
+    program.check_outputs({out, pruning.ranking}, {ids_file, text_file, decoder_file, pruning.text}, pruning.folder);
     std::vector<gf::Token> ids =
-        ids_file.empty() ? program.tokenizer().encode(read_text(text_file)) : read_ids(ids_file);
+        ids_file.empty() ? program.tokenizer().encode(gf::load_text(text_file)) : read_ids(ids_file);
     const bool paired = !decoder_file.empty();
     const std::vector<gf::Token> source =
         paired ? std::exchange(ids, read_ids(decoder_file)) : std::vector<gf::Token>();
     const std::vector<gf::Token> ranked_on =
-        pruning.text.empty() ? ids : program.tokenizer().encode(read_text(pruning.text));
+        pruning.text.empty() ? ids : program.tokenizer().encode(gf::load_text(pruning.text));
     const gf::AnyModel model = program.load();
     const std::size_t longest = std::max(ids.size(), source.size());
     gf::SessionOptions options = program.session(out.empty() && !paired ? std::min(context, longest) : longest);

@@ -86,7 +86,7 @@ int main(int argc, char** argv) {
     program.check_outputs({json, csv, token_csv, html}, {text});
     const gf::Tokenizer tokenizer = program.tokenizer();
     const std::string words = read_prose(text);
-    if (words.empty()) throw gf::InputError(text.string() + ": the text is empty");
+    if (words.empty()) throw gf::InputError(utf8_of(text) + ": the text is empty");
     const std::vector<gf::Token> tokens = tokenizer.encode(words);
     const gf::AnyModel model = program.load();
     const std::optional<gf::AnyModel> other = program.load_baseline(model);
@@ -101,9 +101,9 @@ int main(int argc, char** argv) {
     const gf::TokenLabel label = [&](std::size_t position) { return text_of(tokenizer, tokens[position]); };
     print_table(report, label);
     std::cout << "Measured in " << time.count() << " s\n";
-    if (!json.empty()) write_text(json, gf::to_json(report, label));
-    if (!csv.empty()) write_text(csv, gf::to_csv(report));
-    if (!token_csv.empty()) write_text(token_csv, gf::to_token_csv(report, label));
-    if (!html.empty()) write_text(html, gf::to_html(report, label));
+    if (!json.empty()) gf::save_text(gf::to_json(report, label), json);
+    if (!csv.empty()) gf::save_text(gf::to_csv(report), csv);
+    if (!token_csv.empty()) gf::save_text(gf::to_token_csv(report, label), token_csv);
+    if (!html.empty()) gf::save_text(gf::to_html(report, label), html);
   });
 }

@@ -39,7 +39,7 @@ int main(int argc, char** argv) {
     std::vector<std::vector<gf::Token>> texts;
     for (const std::filesystem::path& file : files) {
       const std::string prose = read_prose(file);
-      if (prose.empty()) throw gf::InputError(file.string() + ": is empty");
+      if (prose.empty()) throw gf::InputError(utf8_of(file) + ": is empty");
       texts.push_back(tokenizer.encode(prose));
     }
     options.session = program.session(context);

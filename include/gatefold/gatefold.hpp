@@ -1,6 +1,9 @@
 // Tensors, layers, Mixture-of-Experts and sessions. Needs xtensor, xsimd and threads.
 #pragma once
 
+#include "core/begin_headers.inc"
+//
+#include "core/defaulted.hpp"
 #include "core/error.hpp"
 #include "core/executor.hpp"
 #include "core/format.hpp"
@@ -34,3 +37,5 @@
 #include "moe/moe.hpp"
 #include "moe/sigmoid_router.hpp"
 #include "moe/trace.hpp"
+//
+#include "core/end_headers.inc"

@@ -2,7 +2,11 @@
 // Needs nlohmann-json.
 #pragma once
 
+#include "core/begin_headers.inc"
+//
 #include "io.hpp"
 #include "offload/record_trace.hpp"
 #include "offload/replay.hpp"
 #include "offload/stream.hpp"
+//
+#include "core/end_headers.inc"

@@ -1,11 +1,16 @@
 // The tokenizer, sampling, generation, chat and embeddings. Needs PCRE2 and utf8proc.
 #pragma once
 
+#include "core/begin_headers.inc"
+//
 #include "io.hpp"
 #include "text/chat.hpp"
 #include "text/embed.hpp"
 #include "text/generate.hpp"
 #include "text/generate_many.hpp"
 #include "text/json_schema.hpp"
+#include "text/reply_many.hpp"
 #include "text/sampling.hpp"
 #include "text/tokenizer.hpp"
+//
+#include "core/end_headers.inc"

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <gatefold/core/digest.hpp>
 #include <gatefold/core/memory.hpp>
+#include <gatefold/io/checksum.hpp>
 #include <gatefold/io/safetensors_header.hpp>
 #include <map>
 
@@ -44,6 +45,7 @@ class Mutator : public JsonMutator {
   struct Parts {
     Json header;
     std::string data;
+    std::string checksums{};  // of a packed file
   };
 
   [[nodiscard]] bool has_json() const { return form_ != Form::text && form_ != Form::gguf; }
@@ -60,15 +62,22 @@ class Mutator : public JsonMutator {
     if (form_ == Form::json) return {Json::parse(file), ""};
     const std::size_t start = form_ == Form::packed ? 24 : 8;
     const std::uint64_t length = number_at(file, start - 8);
-    return {Json::parse(file.substr(start, length)),
-            file.substr(detail::round_up(start + length, form_ == Form::packed ? 4096 : 1))};
+    Json header = Json::parse(file.substr(start, length));
+    if (form_ != Form::packed) return {std::move(header), file.substr(start + length)};
+    const std::string checksums = file.substr(start + length, 8 * header.value("checksums", 0U));
+    return {std::move(header), file.substr(detail::round_up(start + length + checksums.size(), 4096)), checksums};
   }
 
-  [[nodiscard]] std::string join(const Parts& parts) const {
+  /// Half of the packed files become version 1, in which changed data get past the checksums.
+  [[nodiscard]] std::string join(const Parts& parts) {
     std::string text = text_of(parts.header);
     if (form_ == Form::json) return text;
-    text.insert(0, (form_ == Form::packed ? "GATEFOLD" + bytes_of(1) : "") + bytes_of(text.size()));
-    if (form_ == Form::packed) text.resize(detail::round_up(text.size(), 4096));
+    text.insert(0, bytes_of(text.size()));
+    if (form_ != Form::packed) return text + parts.data;
+    const bool checked = !parts.checksums.empty() && below(2) == 0;
+    text.insert(0, "GATEFOLD" + bytes_of(checked ? 2 : 1));
+    if (checked) text += bytes_of(detail::checksum_of(std::as_bytes(std::span(text)))) + parts.checksums.substr(8);
+    text.resize(detail::round_up(text.size(), 4096));
     return text + parts.data;
   }
 

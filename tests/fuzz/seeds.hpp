@@ -86,8 +86,12 @@ inline Files packed() {
   return all;
 }
 
-inline Files trace() { return contents({fixtures / "offload/trace-1.safetensors"}); }
-inline Files predictor() { return contents({fixtures / "offload/linear-1.safetensors"}); }
+inline Files trace() {
+  return contents({fixtures / "offload/trace-1.safetensors", fixtures / "offload/trace-2.safetensors"});
+}
+inline Files predictor() {
+  return contents({fixtures / "offload/linear-1.safetensors", fixtures / "offload/linear-2.safetensors"});
+}
 
 /// One of each kind: limited, endless, with a source, and with keys alone in 8 bits.
 inline std::array<Session<AnyModel>, 4> new_sessions() {

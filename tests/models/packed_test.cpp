@@ -3,6 +3,7 @@
 
 #include <gatefold/io/packed_file.hpp>
 
+#include "support/file_bytes.hpp"
 #include "support/models.hpp"
 #include "support/numbers.hpp"
 
@@ -18,12 +19,16 @@ struct PackedGranite : ScratchFolder {
 
   PackedGranite() { save_packed(model, file); }
 
-  /// Keeps the length.
+  /// Keeps the length, and gives the header a checksum that fits.
   void replace(std::string_view from, std::string_view to) const {
     save_packed(model, file);
     std::string bytes = detail::read_file(file);
     REQUIRE(bytes.find(from) != std::string::npos);
-    std::ofstream(file, std::ios::binary) << bytes.replace(bytes.find(from), to.size(), to);
+    bytes.replace(bytes.find(from), to.size(), to);
+    detail::PackedFile::Start start{};
+    std::memcpy(&start, bytes.data(), sizeof start);
+    const std::span header(bytes.data(), sizeof start + start.header_bytes);
+    save_text(bytes.replace(header.size(), 8, bytes_of(detail::checksum_of(std::as_bytes(header)))), file);
   }
 };
 
@@ -164,8 +169,8 @@ TEST_CASE_FIXTURE(PackedGranite, "a cancelled save leaves the old file") {
 
 TEST_CASE_FIXTURE(PackedGranite, "a packed file that does not fit, or is damaged, is refused with the cause") {
   CHECK_REFUSED(MismatchError, "using Model = gatefold::", load<TinyLlama>(file));
-  replace("GATEFOLD", "GATEFOLD\x02");
-  CHECK_REFUSED(UnsupportedError, "format version 2", load_tiny(file));
+  replace("GATEFOLD", "GATEFOLD\x03");
+  CHECK_REFUSED(UnsupportedError, "format version 3", load_tiny(file));
   replace(R"("q6")", R"("q7")");
   CHECK_REFUSED(UnsupportedError, "unknown format", load_tiny(file));
   replace(R"("q6")", R"("q8")");

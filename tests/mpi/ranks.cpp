@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "support/families.hpp"
+#include "support/file_bytes.hpp"
 #include "support/models.hpp"
 #include "support/numbers.hpp"
 
@@ -116,6 +117,35 @@ TEST_CASE("ranks that load different checkpoints, or none, are refused together"
 TEST_CASE("a rank that is no part of the communicator is refused") {
   CHECK(throws<InputError>([] { load_tiny(checkpoint("mixtral"), {.experts = spread({.ranks = MPI_COMM_NULL})}); },
                            "MPI_COMM_NULL"));
+}
+
+TEST_CASE("an expert on another rank is told its layer, and the position and the token of each row") {
+  struct Stamp : Brittle {
+    static void forward(Input<8> in, Output<8> out, Pass pass) {
+      for (std::size_t row = 0; row < in.shape()[0]; ++row) {
+        out.slice(row, 1).fill(static_cast<float>(pass.position(row) + 10 * pass.layer()));
+        out(row, 0) = static_cast<float>(pass.tokens()[row]);
+      }
+    }
+  };
+  using Model = Decoder<Embedding<9, 8>, Stack<Linear<8, 8>, MoE<TopKRouter<8, 4, 2>, Stamp>>, Identity<8>>;
+  Model whole;
+  seed(whole, 1);
+  const ScratchFolder folder;
+  save_packed(whole, folder.path() / "model");
+  const auto model = load<Model>(folder.path() / "model", {.experts = spread()});
+  if (rank_and_size().first != 0) return ExpertRanks(model).serve({.threads = 1});
+  const std::vector<Token> tokens{3, 1, 4, 1, 5, 8, 2, 6};
+  CHECK(same_bits(run(model, tokens, {.chunk = 3}), run(whole, tokens)));
+}
+
+TEST_CASE("a damaged expert of a packed file is refused by all ranks") {
+  BrittleLayer layer;
+  seed(layer, 1);
+  const ScratchFolder folder;
+  save_packed(layer, folder.path() / "layer");
+  flip_bit(folder.path() / "layer", 8 * (file_size(folder.path() / "layer") - 4096 + 900));  // in the last expert
+  CHECK(throws<Error>([&] { load<BrittleLayer>(folder.path() / "layer", {.experts = spread()}); }, "is damaged"));
 }
 
 TEST_CASE("an error on one rank ends all with its message") {

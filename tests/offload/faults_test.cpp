@@ -95,20 +95,30 @@ TEST_CASE("a guess that cannot be read is no error") {
   while (refused < 8) REQUIRE(packed.agrees(model, 1));
 }
 
-TEST_CASE("a file that is cut, written to or replaced gives an exception") {
+TEST_CASE("a file that is cut or written to gives an exception, and one that is replaced is still read") {
   const PackedMixture packed;
   const auto model = packed.open({.memory = one});
   REQUIRE(packed.agrees(model, 2));
   std::this_thread::sleep_for(std::chrono::milliseconds(20));  // a tick of the file system's clock
-  SUBCASE("cut") { resize_file(packed.file, 5000); }
+  const auto check_refused = [&](std::string_view cause) {
+    for (int again = 0; again < 2; ++again) CHECK(throws<FileError>([&] { return packed.agrees(model, 2); }, cause));
+  };
+  SUBCASE("cut") {
+    resize_file(packed.file, 5000);
+    check_refused("model.packed: is cut short");
+  }
   SUBCASE("written to, with its date put back") {
     const auto date = last_write_time(packed.file);
-    std::fstream(packed.file, std::ios::in | std::ios::out | std::ios::binary).seekp(100'000) << "other weights";
+    std::fstream(packed.file, std::ios::in | std::ios::out | std::ios::binary).seekp(20'000)
+        << std::string(6 * one, 'x');
     last_write_time(packed.file, date);
+    check_refused("model.packed: is damaged");
   }
-  SUBCASE("replaced") { save_packed(packed.resident, packed.file); }
-  for (int again = 0; again < 2; ++again) {
-    CHECK(throws<FileError>([&] { return packed.agrees(model, 2); }, "model.packed: was cut, changed or replaced"));
+  SUBCASE("replaced") {
+    PackedMixture::Model other;
+    seed(other, 2);
+    save_packed(other, packed.file);
+    CHECK(packed.agrees(model, 2));
   }
 }
 

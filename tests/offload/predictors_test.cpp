@@ -21,7 +21,7 @@ std::filesystem::path stored(const std::string& name) {
 }
 
 std::vector<std::int32_t> integers(const std::filesystem::path& trace, std::string_view name) {
-  const detail::VersionedTensors file(trace, detail::trace_key, "trace");
+  const detail::VersionedTensors file(trace, detail::trace_format);
   return file.values<std::int32_t>(*file.files().find(name));
 }
 
@@ -53,7 +53,7 @@ void write_path_predictor(const std::filesystem::path& path, const std::string& 
     for (const char* name : {"ffn.gate", "ffn.up"}) add(block + name + ".weight", {512, 256});
     add(block + "ffn.down.weight", {256, 512});
   }
-  const std::string routers = detail::VersionedTensors(stored("trace-1"), detail::trace_key, "trace").text("routers");
+  const std::string routers = detail::VersionedTensors(stored("trace-1"), detail::trace_format).text("routers");
   detail::SafetensorsWriter<> writer(path, specs,
                                      {{"gatefold_predictor", version}, {"kind", "path"}, {"routers", routers}});
   for (const auto& [name, element, shape, whole] : specs) {
@@ -169,8 +169,8 @@ TEST_CASE("a predictor of another model, kind or version is refused") {
   CHECK(throws<MismatchError>([&] { return cache.open(stored("linear-1"), "mixtral"); }, "made for another model"));
   CHECK(throws<FileError>([&] { return cache.open(stored("trace-1")); }, "is not a predictor"));
   CHECK(throws<FileError>([&] { return cache.open(cache.path() / "absent"); }, "absent"));
-  write_path_predictor(cache.path() / "later", "2");
-  CHECK(throws<UnsupportedError>([&] { return cache.open(cache.path() / "later"); }, "version 2"));
+  write_path_predictor(cache.path() / "later", "3");
+  CHECK(throws<UnsupportedError>([&] { return cache.open(cache.path() / "later"); }, "version 3"));
   std::string bytes = detail::read_file(stored("linear-1"));
   bytes.replace(bytes.size() - 64, 64, 64, '\xff');
   std::ofstream(cache.path() / "spoiled", std::ios::binary) << bytes;

@@ -1,4 +1,4 @@
-// Streamed experts against resident ones, the order of reads, and the cache of packed files.
+// Streamed experts against resident ones, and the order of reads.
 #include <doctest/doctest.h>
 
 #include <deque>
@@ -6,7 +6,6 @@
 
 #include "support/allocations.hpp"
 #include "support/families.hpp"
-#include "support/full_disk.hpp"
 #include "support/models.hpp"
 #include "support/streams.hpp"
 
@@ -14,10 +13,6 @@ using namespace gatefold;
 using namespace gatefold::test;
 
 namespace {
-
-std::vector<std::filesystem::path> files_in(const std::filesystem::path& folder) {
-  return {std::filesystem::directory_iterator(folder), {}};
-}
 
 /// The least budget, as the refusal of a smaller one names it.
 std::size_t least_memory(const std::function<void(std::size_t)>& load_with) {
@@ -247,77 +242,6 @@ TEST_CASE("what cannot be streamed is refused") {
   CHECK(throws<InputError>([&] { streamed({.readers = 0}); }, "readers"));
   CHECK(throws<InputError>([&] { ExpertStream(packed.open({.memory = SIZE_MAX})).save_timeline(packed.path() / "t"); },
                            "no timeline"));
-}
-
-TEST_CASE("a checkpoint is packed once, and again only if it or its pack has changed") {
-  const EditedCheckpoint folder("granitemoe");
-  const ScratchFolder cache;
-  const auto packs = [&](std::optional<Format> format = {}) {
-    bool reported = false;
-    const AnyModel model =
-        load_tiny(folder.path(), {.weights = format,
-                                  .experts = streamed({.memory = 50'000, .cache_folder = cache.path()}),
-                                  .progress = [&](std::size_t, std::size_t) { reported = true; }});
-    CHECK(same_bits(logits_of(model), logits_of(load_tiny(folder.path(), {.weights = format}))));
-    return reported;
-  };
-  CHECK(packs());
-  CHECK(!packs());
-  resize_file(files_in(cache.path()).at(0), 20'000);
-  CHECK(packs());
-
-  auto other = load<TinyGranite>(folder.path());
-  seed(other.layers[1].ffn.experts[0], 3, Format::bf16);
-  save(other, folder.path());
-  const std::filesystem::path left = cache.path() / ".gatefold-1-2.part";
-  std::ofstream(left) << "of a process that was killed";
-  last_write_time(left, last_write_time(left) - std::chrono::hours(1));
-  CHECK(packs());
-  CHECK(!exists(left));
-  last_write_time(folder.path() / "model.safetensors",
-                  std::filesystem::file_time_type::clock::now() + std::chrono::hours(1));
-  const std::size_t before = files_in(cache.path()).size();
-  CHECK(packs());
-  CHECK(files_in(cache.path()).size() == before);
-  CHECK(packs(Format::q8));
-  CHECK(!packs());
-}
-
-TEST_CASE("a pack stays while it is streamed, though its checkpoint has changed") {
-  const EditedCheckpoint folder("granitemoe");
-  const ScratchFolder cache;
-  const LoadOptions options{.experts = streamed({.memory = 20'000, .cache_folder = cache.path()})};
-  const AnyModel running = load_tiny(folder.path(), options);
-  const std::filesystem::path weights = folder.path() / "model.safetensors";
-  last_write_time(weights, last_write_time(weights) + std::chrono::hours(1));
-  const AnyModel later = load_tiny(folder.path(), options);
-  CHECK(ExpertStream(later).file() != ExpertStream(running).file());
-  CHECK(same_bits(logits_of(running), logits_of(later)));
-}
-
-TEST_CASE("packing that is cancelled, or finds the disk full, leaves nothing") {
-  const ScratchFolder cache;
-  std::stop_source stop;
-  LoadOptions options{.experts = streamed({.memory = 50'000, .cache_folder = cache.path()})};
-#ifdef __linux__
-  const bool refused = throws<FileError>(
-      [&] {
-        const FullDisk full(60'000);
-        load_tiny(checkpoint("granitemoe"), options);
-      },
-      "cannot be written");
-  CHECK(refused);
-#else
-  MESSAGE("SKIPPED: a full disk is imitated only on Linux");
-#endif
-  options.stop = stop.get_token();
-  options.progress = [&](std::size_t done, std::size_t total) {
-    // This is what a kill would leave.
-    for (const auto& file : files_in(cache.path())) CHECK(file.extension() == ".part");
-    if (done > total / 2) stop.request_stop();
-  };
-  CHECK(throws<Cancelled>([&] { load_tiny(checkpoint("granitemoe"), options); }, "cancelled"));
-  CHECK(files_in(cache.path()).empty());
 }
 
 TEST_CASE("the scheduler joins sequences that will need the same experts, and serves every one") {

@@ -65,17 +65,36 @@ TEST_CASE_FIXTURE(Transformers, "version 1 of a saved session") {
   CHECK(apart(session.forward({4}), gf::run(model, {1, 2, 3, 4}).slice(3, 1)) < 5e-3 * largest);  // f16 has 11 bits
 }
 
-TEST_CASE_FIXTURE(Transformers, "version 1 of a trace and of a predictor") {
-  const gf::MissRates all_held = gf::replay_trace(fixture("offload/trace-1.safetensors"), std::array{1.0}).at(0);
-  const auto tokens =
-      static_cast<double>(gf::load_tensor<dynamic, 2, 5>(fixture("offload/trace-1.safetensors"), "scores").shape()[0]);
+TEST_CASE_FIXTURE(Transformers, "version 2 of a packed model") {
+  const std::filesystem::path file = fixture("packed/granitemoe-2.packed");
+  CHECK(apart(gf::run(gf::load<Granite>(file, {.weights = gf::Format::f32}), ids), logits) < 1e-4 * largest);
+  CHECK(gf::Tokenizer(file).encode("Hello, 今天") ==
+        gf::Tokenizer(fixture("tokenizers/byte_level")).encode("Hello, 今天"));
+}
+
+TEST_CASE_FIXTURE(Transformers, "versions 1 and 2 of a trace and of a predictor") {
+  std::filesystem::path trace = fixture("offload/trace-1.safetensors");
+  std::filesystem::path predictor = fixture("offload/linear-1.safetensors");
+  SUBCASE("version 1") {}
+  SUBCASE("version 2") {
+    trace = fixture("offload/trace-2.safetensors");
+    predictor = fixture("offload/linear-2.safetensors");
+  }
+  const gf::MissRates all_held = gf::replay_trace(trace, std::array{1.0}).at(0);
+  const auto tokens = static_cast<double>(gf::load_tensor<dynamic, 2, 5>(trace, "scores").shape()[0]);
   CHECK(all_held.lru == doctest::Approx(10 / (tokens * 2 * 2)));  // each expert misses once
 
   const Workplace place;
-  const gf::StreamOptions options{
-      .memory = 40'000, .predictor = fixture("offload/linear-1.safetensors"), .cache_folder = place.folder};
+  const gf::StreamOptions options{.memory = 40'000, .predictor = predictor, .cache_folder = place.folder};
   const auto model =
       gf::load<Granite>(fixture("saved/granitemoe-1"), {.weights = gf::Format::f32, .experts = gf::streamed(options)});
   CHECK(apart(gf::run(model, ids, {.chunk = 1}), logits) < 1e-4 * largest);
   CHECK(gf::ExpertStream(model).counters().foreseen > ids.size());  // over half of the second layer's uses
+}
+
+TEST_CASE_FIXTURE(Workplace, "text files, and the files of a checkpoint") {
+  gf::save_text("今天\n", folder / "note");
+  CHECK(gf::load_text(folder / "note") == "今天\n");
+  const std::filesystem::path saved = fixture("saved/granitemoe-1");
+  CHECK(std::ranges::count(gf::checkpoint_files(saved), saved / "model.safetensors") == 1);
 }

@@ -34,7 +34,8 @@ TEST_CASE_FIXTURE(WithText, "0.1: generation") {
   const gf::Sampling sampling{
       .temperature = 1, .top_k = 5, .top_p = 0.9, .min_p = 0.1, .repetition_penalty = 1.1, .seed = 1};
   CHECK(gf::Sampler(sampling).sample(std::array{0.0F, 50.0F}, Tokens{0}, 0) == 1);
-  CHECK(gf::recommended_sampling(model.info).temperature == 0);
+  const gf::Defaulted<double> temperature = gf::recommended_sampling(model.info).temperature;
+  CHECK((temperature == 0 && temperature.is_set() && !gf::Sampling().temperature.is_set()));
 
   const gf::Token letter = tokenizer.encode("a").back();
   const gf::LogitFilter only_a = [&](std::span<float> logits, std::span<const gf::Token> /*generated*/) {
@@ -97,6 +98,12 @@ TEST_CASE_FIXTURE(WithText, "0.1: chat") {
   const gf::Reply first = chat.reply({.max_tokens = 3}, listen);
   CHECK((first.text == heard && first.reasoning.empty() && first.recipient.empty() && first.prompt_tokens > 0));
   CHECK((chat.say("e", {.max_tokens = 1}, listen).reused_tokens > 0 && chat.messages.size() == 4));
+
+  gf::Batch batch{model};
+  const gf::ReplyManyOptions many = gf::ManyOptions<gf::Reply>{.at_once = 1};
+  const gf::TemplateOptions same = chat.template_options;
+  CHECK(gf::reply_many(batch, tokenizer, own, std::vector(1, turns), same, {.max_tokens = 3}, many).at(0).text ==
+        first.text);
 }
 
 TEST_CASE_FIXTURE(WithText, "0.1: embeddings") {

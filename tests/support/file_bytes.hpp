@@ -1,8 +1,10 @@
-// Puts the parts of binary headers together.
+// Puts the parts of binary headers together, and damages files.
 #pragma once
 
 #include <cstdint>
 #include <cstring>
+#include <filesystem>
+#include <fstream>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -36,6 +38,14 @@ inline std::string with_keys(std::string file, const std::vector<std::string>& k
   std::uint64_t count = 0;
   std::memcpy(&count, &file[16], sizeof count);
   return file.replace(16, 8, bytes_of<std::uint64_t>(count + keys.size() + 1) + added);
+}
+
+/// In place, so the file keeps its inode.
+inline void flip_bit(const std::filesystem::path& path, std::uint64_t bit) {
+  std::fstream file(path, std::ios::in | std::ios::out | std::ios::binary);
+  const auto byte = static_cast<std::streamoff>(bit / 8);
+  const int before = file.seekg(byte).get();
+  file.seekp(byte).put(static_cast<char>(before ^ 1 << bit % 8));
 }
 
 }  // namespace gatefold::test

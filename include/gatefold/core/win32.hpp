@@ -5,7 +5,7 @@
 #ifdef _WIN32
 static_assert(sizeof(void*) == 8, "gatefold: on Windows the library needs a 64-bit build");
 
-struct _FILETIME;
+struct HINSTANCE__;
 struct _OVERLAPPED;
 struct _SECURITY_ATTRIBUTES;
 
@@ -17,8 +17,9 @@ __declspec(dllimport) void* CreateFileW(const wchar_t*, unsigned long, unsigned 
                                         unsigned long, unsigned long, void*);
 __declspec(dllimport) int FlushFileBuffers(void*);
 __declspec(dllimport) void* GetCurrentProcess();
-__declspec(dllimport) int GetFileTime(void*, _FILETIME*, _FILETIME*, _FILETIME*);
 __declspec(dllimport) unsigned long GetLastError();
+__declspec(dllimport) HINSTANCE__* GetModuleHandleW(const wchar_t*);
+__declspec(dllimport) long long (*GetProcAddress(HINSTANCE__*, const char*))();
 __declspec(dllimport) int GetProcessAffinityMask(void*, unsigned long long*, unsigned long long*);
 __declspec(dllimport) int IsProcessorFeaturePresent(unsigned long);
 __declspec(dllimport) void* MapViewOfFile(void*, unsigned long, unsigned long, unsigned long, unsigned long long);

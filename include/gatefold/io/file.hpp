@@ -12,6 +12,7 @@
 
 #include "../core/error.hpp"
 #include "../core/function_ref.hpp"
+#include "../core/utf16.hpp"
 #include "limits.hpp"
 
 namespace gatefold::detail {
@@ -75,6 +76,11 @@ inline void refuse_pickle(const std::filesystem::path& path, std::string_view st
     fail<UnsupportedError>(shown(path),
                            ": is a ZIP archive, as from torch.save; write it with safetensors.torch.save_file");
   }
+}
+
+/// Throws `FileError`, with a message that opens with `subject`.
+inline void refuse_utf16(std::string_view subject, std::string_view text) {
+  if (looks_like_utf16(text)) fail<FileError>(subject, " is UTF-16; save it as UTF-8");
 }
 
 inline void check_size(std::uintmax_t bytes, std::size_t limit, std::string_view subject) {

@@ -75,6 +75,7 @@ inline std::size_t check_json_limits(std::string_view text, std::string_view sub
 
 /// Parses one JSON object, or one array, that has passed `check_json_limits`.
 inline Json parse_checked_json(std::string_view text, std::string_view subject, Json::value_t type) {
+  refuse_utf16(subject, text);
   // The parser would take a zero byte for the end of the text.
   if (text.find('\0') != std::string_view::npos) fail<FileError>(subject, " holds zero bytes; expected JSON in UTF-8");
   try {

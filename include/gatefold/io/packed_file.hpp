@@ -1,5 +1,6 @@
 // The container of a packed model: "GATEFOLD", a version and a length as 64-bit numbers, a JSON header of that length,
-// and from the next multiple of 4,096 on the data, in which the header names extents.
+// a list of checksums, and from the next multiple of 4,096 on the data, in which the header names extents. The first
+// checksum is of all that comes before it, and each extent names its own by number. Version 1 has no list.
 #pragma once
 
 #include <algorithm>
@@ -17,6 +18,7 @@
 #include "../core/memory.hpp"
 #include "../core/system_file.hpp"
 #include "atomic_file.hpp"
+#include "checksum.hpp"
 #include "file_kind.hpp"
 #include "json.hpp"
 
@@ -25,7 +27,7 @@ namespace gatefold::detail {
 /// An open one. Every member throws `FileError`.
 class PackedFile {
  public:
-  static constexpr std::uint64_t version = 1;
+  static constexpr std::uint64_t version = 2;
   static constexpr std::size_t page = 4096;
 
   struct Start {
@@ -35,7 +37,8 @@ class PackedFile {
   };
 
   /// Maps it.
-  explicit PackedFile(const std::filesystem::path& path) : path_(path), subject_(shown(path)) {
+  explicit PackedFile(const std::filesystem::path& path)
+      : path_(path), subject_(std::make_shared<const std::string>(shown(path))) {
     open_file(path);  // for its refusals
     reporting(path, [&] {
       file_ = std::make_shared<const SystemFile>(path);
@@ -48,7 +51,9 @@ class PackedFile {
 
   /// Refers to the bytes if they start on a cache line, and otherwise copies them.
   explicit PackedFile(std::span<const std::byte> bytes)
-      : subject_("the packed model in memory"), memory_(std::shared_ptr<void>(), bytes.data()), size_(bytes.size()) {
+      : subject_(std::make_shared<const std::string>("the packed model in memory")),
+        memory_(std::shared_ptr<void>(), bytes.data()),
+        size_(bytes.size()) {
     read_header();
     if (reinterpret_cast<std::uintptr_t>(bytes.data()) % cache_line == 0) return;
     const auto copy = std::make_shared<const Buffer>(size_);
@@ -56,7 +61,7 @@ class PackedFile {
     memory_ = {copy, copy->data()};
   }
 
-  [[nodiscard]] const std::string& subject() const { return subject_; }
+  [[nodiscard]] const std::string& subject() const { return *subject_; }
 
   /// A member of the header, which must have that type.
   [[nodiscard]] const Json& field(const Json& object, std::string_view key, Json::value_t type) const {
@@ -94,6 +99,30 @@ class PackedFile {
     if (found != out.size()) refuse("was cut short while it was read");
   }
 
+  [[nodiscard]] bool has_checksums() const { return checksums_ != 0; }
+
+  /// Throws `DamagedFile` unless an extent, wherever it was read to, has the checksum that it was written with.
+  using Verifier = std::function<void(const std::byte* bytes)>;
+
+  /// It outlives this object. It is empty for a file without checksums.
+  [[nodiscard]] Verifier verifier(const Json& entry) const {
+    if (!has_checksums()) return {};
+    return [stored = stored_extent(entry)](const std::byte* bytes) {
+      stored.compare(checksum_of({bytes, static_cast<std::size_t>(stored.size)}));
+    };
+  }
+
+  /// Throws `DamagedFile` unless the extent has that checksum. Unless it is to stay `mapped`, it is read as by `copy`.
+  void verify(const Json& entry, bool mapped) const {
+    if (!has_checksums()) return;
+    const StoredExtent stored = stored_extent(entry);
+    const std::byte* bytes = extent(entry, stored.size).get();
+    if (mapped || !file_) return stored.compare(checksum_of({bytes, static_cast<std::size_t>(stored.size)}));
+    Checksum found;
+    reporting(path_, [&] { found.add(*file_, stored.offset, stored.size); });
+    stored.compare(found.value());
+  }
+
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
 
   /// From when it was opened.
@@ -103,15 +132,40 @@ class PackedFile {
   [[nodiscard]] std::string_view text(std::string_view key) const {
     const Json& entry = field(key, Json::value_t::object);
     const std::uint64_t size = number(entry, "bytes");
+    verify(entry, true);
     return {reinterpret_cast<const char*>(extent(entry, size).get()), static_cast<std::size_t>(size)};
   }
 
   template <class... Parts>
   [[noreturn]] void refuse(const Parts&... parts) const {
-    fail<FileError>(subject_, ": ", parts...);
+    fail<DamagedFile>(*subject_, ": ", parts...);
   }
 
  private:
+  struct StoredExtent {
+    std::shared_ptr<const std::string> subject;
+    std::uint64_t offset;  // in the file
+    std::uint64_t size;
+    std::uint64_t checksum;
+
+    void compare(std::uint64_t found) const {
+      if (found == checksum) return;
+      fail<DamagedFile>(*subject, ": is damaged: the ", size, " bytes at ", offset, " differ from their checksum");
+    }
+  };
+
+  [[nodiscard]] StoredExtent stored_extent(const Json& entry) const {
+    const std::uint64_t index = number(entry, "checksum");
+    if (index >= checksums_) refuse("its header names a checksum that it lacks");
+    return {subject_, data_start_ + number(entry, "offset"), number(entry, "bytes"), checksum_at(index)};
+  }
+
+  [[nodiscard]] std::uint64_t checksum_at(std::uint64_t index) const {
+    std::uint64_t checksum = 0;
+    std::memcpy(&checksum, memory_.get() + header_end_ + index * sizeof checksum, sizeof checksum);
+    return checksum;
+  }
+
   void read_header() {
     Start start{};
     if (size_ < sizeof start) refuse("is cut short at ", size_, " bytes");
@@ -119,27 +173,37 @@ class PackedFile {
     const std::string_view magic(start.magic, sizeof start.magic);
     if (magic.starts_with(gguf_magic)) refuse("is GGUF, which loads only from a path; save_packed converts it");
     if (magic != packed_magic) refuse("is not what save_packed writes");
-    if (start.version != version) {
-      fail<UnsupportedError>(subject_, ": has the format version ", start.version, "; this gatefold reads version ",
-                             version);
+    if (start.version == 0 || start.version > version) {
+      fail<UnsupportedError>(subject(), ": has the format version ", start.version,
+                             "; this gatefold reads up to version ", version);
     }
     if (start.header_bytes > max_header_bytes) refuse("has a header beyond the limit of ", max_header_bytes, " bytes");
     const auto length = static_cast<std::size_t>(start.header_bytes);
-    data_start_ = round_up(sizeof start + length, page);
-    if (data_start_ > size_) refuse("is cut short at ", size_, " bytes, within its header");
+    header_end_ = sizeof start + length;
+    const auto place_data = [&](std::uint64_t checksums) {
+      checksums_ = static_cast<std::size_t>(std::min<std::uint64_t>(checksums, size_));
+      data_start_ = round_up(header_end_ + checksums_ * sizeof(std::uint64_t), page);
+      if (data_start_ > size_) refuse("is cut short at ", size_, " bytes, within its header");
+    };
+    place_data(start.version > 1 ? 1 : 0);
+    if (has_checksums() && checksum_of({memory_.get(), header_end_}) != checksum_at(0))
+      refuse("is damaged: its header differs from its checksum");
     header_ = parse_json_object({reinterpret_cast<const char*>(memory_.get()) + sizeof start, length},
-                                subject_ + ": its header");
+                                subject() + ": its header");
+    if (has_checksums()) place_data(std::max<std::uint64_t>(number(header_, "checksums"), 1));
     const std::uint64_t data_bytes = number(header_, "bytes");
     if (data_bytes > size_ - data_start_)
       refuse("is cut short at ", size_, " bytes; expected ", data_start_ + data_bytes);
   }
 
   std::filesystem::path path_;
-  std::string subject_;
+  std::shared_ptr<const std::string> subject_;
   std::shared_ptr<const SystemFile> file_;
   SystemFile::Stamp stamp_{};
   std::shared_ptr<const std::byte> memory_;
   std::size_t size_ = 0;
+  std::size_t header_end_ = 0;
+  std::size_t checksums_ = 0;
   std::size_t data_start_ = 0;
   Json header_;
 };
@@ -159,6 +223,7 @@ class PackedWriter {
     Json entry = Json::object();
     entry["offset"] = end_;
     entry["bytes"] = size;
+    entry["checksum"] = extents_.size();
     end_ += round_up(size, cache_line);
     return entry;
   }
@@ -170,26 +235,34 @@ class PackedWriter {
 
   /// Calls `report(done, total)`, in bytes, as it goes. The file appears whole or not at all.
   void write(const std::filesystem::path& path, Json header, FunctionRef<void(std::size_t, std::size_t)> report,
-             AtomicFile::Rival rival) {
+             AtomicFile::Rival rival, const NewFileAccess& access) {
     end_page();
     header["bytes"] = end_;
-    const std::string text = header.dump(-1, ' ', false, Json::error_handler_t::replace);
+    header["checksums"] = 1 + extents_.size();
+    std::string text = header.dump(-1, ' ', false, Json::error_handler_t::replace);
     check_json_limits(text, shown(path) + ": its header");
     PackedFile::Start start{{}, PackedFile::version, text.size()};
     packed_magic.copy(start.magic, sizeof start.magic);
+    text.insert(0, reinterpret_cast<const char*>(&start), sizeof start);
+    std::vector<std::uint64_t> checksums{checksum_of(std::as_bytes(std::span(text)))};
 
-    AtomicFile file(path);
-    file.write(std::as_bytes(std::span(&start, 1)));
-    file.write(text +
-               std::string(round_up(sizeof start + text.size(), PackedFile::page) - sizeof start - text.size(), '\0'));
+    AtomicFile file(path, access);
+    const std::size_t data_start =
+        round_up(text.size() + (1 + extents_.size()) * sizeof(std::uint64_t), PackedFile::page);
+    file.write(text + std::string(data_start - text.size(), '\0'));
     std::size_t done = 0;
     for (const auto& [offset, size, source] : extents_) {
       report(done, end_);
       file.write(std::string(offset - done, '\0'));
-      file.write({static_cast<const std::byte*>(source().get()), size});
+      const std::shared_ptr<const void> held = source();
+      const std::span bytes(static_cast<const std::byte*>(held.get()), size);
+      checksums.push_back(checksum_of(bytes));
+      file.write(bytes);
       done = offset + size;
     }
     file.write(std::string(end_ - done, '\0'));
+    file.seek(text.size());
+    file.write(std::as_bytes(std::span(checksums)));
     report(end_, end_);
     file.commit(rival);
   }

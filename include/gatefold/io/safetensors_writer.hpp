@@ -18,6 +18,7 @@
 #include "element.hpp"
 #include "file.hpp"
 #include "json.hpp"
+#include "safetensors_checksum.hpp"
 #include "safetensors_header.hpp"
 
 namespace gatefold::detail {
@@ -35,10 +36,10 @@ struct TensorSpec {
 template <class = void>
 class SafetensorsWriter {
  public:
-  /// `metadata` gains `format: pt`, which transformers looks for.
+  /// `metadata` gains `format: pt`, which transformers looks for. If it has a blank checksum, `commit` fills that in.
   SafetensorsWriter(const std::filesystem::path& path, std::vector<TensorSpec> specs,
-                    std::map<std::string, std::string> metadata = {})
-      : path_(path), file_(path) {
+                    std::map<std::string, std::string> metadata = {}, const NewFileAccess& access = {})
+      : path_(path), file_(path, access), has_checksum_(metadata.contains(std::string(safetensors::checksum_key))) {
     metadata["format"] = "pt";
     Json header = Json::object();
     header[safetensors::metadata_key] = metadata;
@@ -88,6 +89,11 @@ class SafetensorsWriter {
   void commit() {
     for (const Part& part : parts_) {
       if (part.written < part.elements) refuse(part.name, "got ", part.written, " values; expected ", part.elements);
+    }
+    if (has_checksum_) {
+      const auto [offset, digits] = safetensors::compute_checksum(file_.written());
+      file_.seek(offset);
+      file_.write(digits);
     }
     file_.commit();
   }
@@ -143,6 +149,7 @@ class SafetensorsWriter {
 
   std::filesystem::path path_;
   AtomicFile file_;
+  bool has_checksum_;
   std::vector<Part> parts_;
   std::size_t next_ = 0;
   std::uint64_t data_start_ = 0;

@@ -5,29 +5,46 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "../core/shape.hpp"
+#include "safetensors_checksum.hpp"
 #include "tensor_files.hpp"
 
 namespace gatefold::detail {
 
+/// One of those formats. From version 2 on, each has the checksum of safetensors_checksum.hpp.
+struct TensorFormat {
+  std::string_view key;   ///< in the metadata, for the version
+  std::string_view name;  ///< for messages
+  std::uint64_t version;  ///< the one that we write; earlier ones open too
+
+  /// What a new file's metadata begins with.
+  [[nodiscard]] std::map<std::string, std::string> metadata(std::map<std::string, std::string> more) const {
+    more[std::string(key)] = concat(version);
+    if (version > 1) more[std::string(safetensors::checksum_key)] = safetensors::blank_checksum;
+    return more;
+  }
+};
+
 /// Every member throws `FileError`, `UnsupportedError` or `MismatchError`.
 class VersionedTensors {
  public:
-  static constexpr std::string_view version = "1";
-
-  /// `key` is the metadata's key that holds the version.
-  VersionedTensors(const std::filesystem::path& path, std::string_view key, std::string_view kind)
+  VersionedTensors(const std::filesystem::path& path, const TensorFormat& format)
       : subject_(shown(path)), files_(safetensors::read_header(path, &metadata_)) {
-    if (text(key).empty()) fail<FileError>(subject_, ": is not a ", kind, ": its metadata has no ", key);
-    if (text(key) != version) {
-      fail<UnsupportedError>(subject_, ": has the format version ", excerpt(text(key)),
-                             "; this gatefold reads version ", version);
+    if (text(format.key).empty())
+      fail<FileError>(subject_, ": is not a ", format.name, ": its metadata has no ", format.key);
+    const std::uint64_t version = number(format.key);
+    if (version == 0 || version > format.version) {
+      fail<UnsupportedError>(subject_, ": has the format version ", version, "; this gatefold reads up to version ",
+                             format.version);
     }
+    if (version > 1 && safetensors::compute_checksum(path).digits != text(safetensors::checksum_key))
+      fail<DamagedFile>(subject_, ": is damaged: it differs from its checksum");
   }
 
   [[nodiscard]] const std::string& subject() const { return subject_; }

@@ -12,11 +12,13 @@
 #include "../io/file_kind.hpp"
 #include "../io/tensor_files.hpp"
 #include "chat_files.hpp"
+#include "checkpoint_links.hpp"
 #include "describe.hpp"
 #include "generation_keys.hpp"
 #include "gguf_config.hpp"
 #include "gguf_rope.hpp"
 #include "sentence_files.hpp"
+#include "trained_length.hpp"
 #include "weight_plan.hpp"
 
 namespace gatefold::detail {
@@ -130,6 +132,9 @@ class Checkpoint : CheckpointParts {
     info.end_tokens = known_keys(config, defaults_of(blueprint_.family)).tokens(key);
     info.sentence_config = sentence_config;
     info.chat_config = chat_config;
+    info.trained_length = trained_length_of(config);
+    if (const auto folder = whole_checkpoint(path_); !gguf)
+      info.outside_links = outside_links(folder, info_file_names(folder));
     std::vector<Token> starts;  // the last one counts
     for (const std::string_view name : {"bos_token_id", "decoder_start_token_id"}) {
       for (const Config* place : {&config, &generation}) {

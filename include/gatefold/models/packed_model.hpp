@@ -17,6 +17,7 @@
 #include "../layers/weight_format.hpp"
 #include "describe.hpp"
 #include "names.hpp"
+#include "trained_length.hpp"
 
 namespace gatefold::detail {
 
@@ -67,11 +68,13 @@ class PackedModel {
   [[nodiscard]] ModelInfo info() const {
     const Json& stored = file_.field("info", Type::object);
     const Config keys(stored, file_.subject());
+    const std::string config = text(stored, "config");
     return {.family = text(stored, "family"),
             .end_tokens = keys.tokens("end_tokens"),
-            .config = text(stored, "config"),
+            .config = config,
             .generation_config = text(stored, "generation_config"),
             .start_token = static_cast<Token>(keys.size("start_token", 0, 0)),
+            .trained_length = config.empty() ? 0 : trained_length_of({parse_json_object(config, file_.subject()), ""}),
             .sentence_config = keys.text("sentence_config", ""),
             .chat_config = keys.text("chat_config", "")};
   }
@@ -83,9 +86,42 @@ class PackedModel {
                    Mapped mapped = Mapped::all) const {
     const auto [fills, bytes] = plan(inventory, options, mapped);
     if (measure) return bytes;
-    const std::size_t threads = options.weights ? options.threads : 1;
-    fill_parameters(fills, *choose_executor(options.executor, threads), options.progress, options.stop);
+    constexpr std::size_t worth_threads = std::size_t{4} << 20U;
+    const auto executor = choose_executor(options.executor, bytes < worth_threads ? 1 : options.threads);
+    std::vector<const Parameter*> held;  // streamed experts are verified as they are read
+    for (const Parameter& target : inventory.parameters) {
+      if (mapped != Mapped::experts || !target.is_expert_matrix()) held.push_back(&target);
+    }
+    verify_and_fill(held, fills, mapped, *executor, options);
     return bytes;
+  }
+
+  /// Compares parameters with their checksums, on all threads, and then runs the fills. Progress counts the weights of
+  /// both.
+  [[gnu::cold]] void verify_and_fill(std::span<const Parameter* const> parameters, std::span<const Fill> fills,
+                                     Mapped mapped, Executor& executor, const LoadOptions& options) const {
+    constexpr std::size_t step_weights = std::size_t{256} << 20U;  // some hundredths of a second between reports
+    const Json& entries = file_.field("parameters", Type::object);
+    std::size_t total = 0;
+    for (const Parameter* parameter : parameters) total += parameter->size();
+    for (const Fill& fill : fills) total += fill.target->size();
+    std::size_t done = 0;
+    while (!parameters.empty()) {
+      throw_if_stopped(options.stop, "loading");
+      if (options.progress) options.progress(done, total);
+      std::size_t count = 0;
+      for (const std::size_t end = done + step_weights; count < parameters.size() && done < end;)
+        done += parameters[count++]->size();
+      executor.run(count, [&](std::size_t task, std::size_t /*worker*/) {
+        const auto entry = entries.find(parameters[task]->name);
+        if (entry != entries.end()) file_.verify(*entry, mapped == Mapped::all);
+      });
+      parameters = parameters.subspan(count);
+    }
+    const auto report = [&](std::size_t filled, std::size_t /*of*/) {
+      if (options.progress) options.progress(done + filled, total);
+    };
+    fill_parameters(fills, executor, report, options.stop);
   }
 
   /// Gives the settings and the mapped matrices. Returns the fills of the rest, which read from this object, and the
@@ -109,7 +145,8 @@ class PackedModel {
         fail<MismatchError>(file_.subject(), ": has no parameter ", target.name);
       }
       used.insert(target.name);
-      const auto [stored, in_panels] = find(target, file_.field(entries, target.name, Type::object));
+      const Json& entry = file_.field(entries, target.name, Type::object);
+      const auto [stored, in_panels] = find(target, entry);
       const Format format = format_for(inventory, target, options.weights, stored.format);
 
       const bool as_stored = in_panels && target.matrix != nullptr && format == stored.format;
@@ -121,6 +158,7 @@ class PackedModel {
       }
       if (as_stored && (streamed || mapped == Mapped::all)) {
         *target.matrix = stored;
+        if (streamed) target.matrix->verify = file_.verifier(entry);
         continue;
       }
       fills.push_back(as_stored ? copying(target, stored) : converting(target, format, stored, in_panels));

@@ -6,6 +6,7 @@
 #include <string>
 #include <system_error>
 #include <utility>
+#include <vector>
 
 #include "../layers/decoder.hpp"
 #include "../layers/program.hpp"
@@ -14,6 +15,7 @@
 #ifndef GATEFOLD_COMPILED_IO
 #include "../io/atomic_file.hpp"
 #include "chat_files.hpp"
+#include "checkpoint_links.hpp"
 #include "prune.hpp"
 #include "sentence_files.hpp"
 #include "write_config.hpp"
@@ -95,9 +97,23 @@ Described config_for(const Inventory& inventory, const ModelInfo& info, std::siz
                          obstacles.empty() ? first_difference : obstacles);
 }
 
+/// The shards of a folder's checkpoint, as far as they lie in that folder.
+[[gnu::cold]] inline std::vector<std::filesystem::path> shards_in(const std::filesystem::path& folder) {
+  std::vector<std::filesystem::path> shards;
+  for (const std::filesystem::path& name : shard_names(folder)) {
+    const std::filesystem::path file = folder / name;
+    if (name.extension() == ".safetensors" && name != weights_file && lies_within(file.parent_path(), folder) &&
+        real_path(file) != real_path(folder / weights_file)) {
+      shards.push_back(file);
+    }
+  }
+  return shards;
+}
+
 template <class>
 void save_model(const Program& program, const ModelInfo& info, const std::filesystem::path& folder,
                 const SaveOptions& options) {
+  refuse_to_copy(info.outside_links);
   const Pruned<> pruned(program.inventory(program.model, nullptr), options);
   const Inventory& inventory = pruned.inventory;
   check_names(inventory, options.names);
@@ -107,13 +123,20 @@ void save_model(const Program& program, const ModelInfo& info, const std::filesy
   if (program.encode != nullptr) generation["decoder_start_token_id"] = info.start_token;
 
   if (folder.empty()) fail<FileError>("the path is empty");
-  AtomicFiles small;
-  small.add(folder / "config.json", config.json().dump(2) + "\n");
-  if (program.gives_last_rows) small.add(folder / "generation_config.json", generation.dump(2) + "\n");
-  write_sentence_files(info.sentence_config, folder, small);
-  write_chat_files(info.chat_config, folder, small);
-  write_weights(inventory, folder / "model.safetensors", options, blueprint.names);
-  small.commit();
+  refuse_to_write_outside(folder, weights_file);
+  AtomicFiles side_files(
+      [&](const std::filesystem::path& file) { refuse_to_write_outside(folder, file.lexically_relative(folder)); });
+  side_files.add(folder / "config.json", config.json().dump(2) + "\n");
+  if (program.gives_last_rows) side_files.add(folder / "generation_config.json", generation.dump(2) + "\n");
+  write_sentence_files(info.sentence_config, folder, side_files);
+  write_chat_files(info.chat_config, folder, side_files);
+  std::vector<std::filesystem::path> stale = shards_in(folder);
+  const std::filesystem::path first_shard = stale.empty() ? "" : stale.front();
+  stale.push_back(folder / shard_index_file);
+  write_weights(inventory, folder / weights_file, options, blueprint.names, first_shard);
+  side_files.commit();
+  // The one file counts before the shards, so the folder holds the new model even if these cannot go.
+  for (const std::filesystem::path& file : stale) reporting(file, [&] { std::filesystem::remove(file); });
 }
 #endif
 
@@ -121,9 +144,11 @@ void save_model(const Program& program, const ModelInfo& info, const std::filesy
 
 /// Writes `config.json`, `generation_config.json` and `model.safetensors` into a folder, which `load` and transformers
 /// open. Values are kept exactly: a quantised format becomes f32. If any cannot be written, the folder's files
-/// stay as they were. A chat template goes into `chat_template.jinja`.
+/// stay as they were. Otherwise the shards of an earlier model there are removed. A chat template goes into
+/// `chat_template.jinja`.
 ///
-/// Throws `UnsupportedError` if no family can express the model's parts or settings, `FileError` or `Cancelled`.
+/// Throws `UnsupportedError` if no family can express the model's parts or settings, `FileError` (also for
+/// `ModelInfo::outside_links`, and for a link in the folder to another checkpoint's file) or `Cancelled`.
 template <class Model>
 void save(const Model& model, const std::filesystem::path& folder, const SaveOptions& options = {}) {
   static_assert(requires { model.info; }, "gatefold: save takes a whole model; save_weights takes any layer");

@@ -14,6 +14,7 @@
 #include "../layers/program.hpp"
 
 #ifndef GATEFOLD_COMPILED_IO
+#include "checkpoint_links.hpp"
 #include "model_digest.hpp"
 #include "packed_model.hpp"
 #include "tokenizer_source.hpp"
@@ -74,19 +75,20 @@ class PackedImage {
     }
   }
 
-  [[nodiscard]] const Json& header() const { return header_; }
+  [[nodiscard]] Json& header() { return header_; }
 
   void write(const std::filesystem::path& path, const Progress& progress, const std::stop_token& stop,
-             AtomicFile::Rival rival = AtomicFile::Rival::loses) {
+             AtomicFile::Rival rival = AtomicFile::Rival::loses, const NewFileAccess& access = {}) {
     const auto report = [&](std::size_t done, std::size_t total) {
       throw_if_stopped(stop, "saving");
       if (progress) progress(done, total);
     };
-    writer_.write(path, std::move(header_), report, rival);
+    writer_.write(path, std::move(header_), report, rival, access);
   }
 
  private:
   static std::shared_ptr<const void> bytes_of(const Parameter& parameter) {
+    parameter.verify();
     if (parameter.matrix != nullptr) return parameter.matrix->memory;
     return {std::shared_ptr<void>(), parameter.optional ? parameter.create(parameter.optional) : parameter.values};
   }
@@ -110,8 +112,11 @@ class PackedImage {
 template <class>
 [[gnu::cold]] void write_packed(const Inventory& inventory, const ModelInfo& info, const std::filesystem::path& path,
                                 const PackOptions& options) {
+  refuse_to_copy(info.outside_links);
   std::string tokenizer;
   if (!options.tokenizer.empty()) {
+    const std::filesystem::path source = whole_checkpoint(options.tokenizer);
+    if (kind_of(source) == FileKind::folder) refuse_to_copy(outside_links(source, tokenizer_file_names(source)));
     tokenizer = tokenizer_at(options.tokenizer).json().dump(-1, ' ', false, Json::error_handler_t::replace);
     check_json_limits(tokenizer, shown(options.tokenizer) + ": its tokenizer");
   }
@@ -124,7 +129,7 @@ template <class>
 /// Writes any layer or model, with its formats and settings, as one file that `load` opens at once by mapping it. The
 /// file is the same for every CPU, and appears whole or not at all.
 ///
-/// Throws `InputError` if a parameter is not set, `FileError` or `Cancelled`.
+/// Throws `InputError` if a parameter is not set, `FileError` (also for `ModelInfo::outside_links`) or `Cancelled`.
 template <class Model>
 void save_packed(const Model& model, const std::filesystem::path& path, const PackOptions& options = {}) {
   const detail::Program program = detail::program_of(model);

@@ -30,7 +30,7 @@ template <class = void>
 void read_session(Runner<>& runner, const std::filesystem::path& path);
 
 #ifndef GATEFOLD_COMPILED_IO
-inline constexpr std::string_view session_key = "gatefold_session";
+inline constexpr TensorFormat session_format{"gatefold_session", "saved session", 1};
 
 /// The indices of the model's own caches. A predictor's are not saved, so that any placing of the experts can go on.
 inline std::vector<std::size_t> saved_caches(const Runner<>& runner) {
@@ -79,7 +79,7 @@ inline std::span<std::int32_t> as_words(std::span<std::byte> bytes) {
   return {reinterpret_cast<std::int32_t*>(bytes.data()), bytes.size() / sizeof(std::int32_t)};
 }
 
-inline std::string checksum_of(const Runner<>& runner, const Sequence& sequence, std::uint64_t written) {
+inline std::string session_checksum(const Runner<>& runner, const Sequence& sequence, std::uint64_t written) {
   Digest digest;
   for (const std::uint64_t number : {sequence.position, written, std::uint64_t{sequence.source_rows}})
     digest.add(number);
@@ -103,11 +103,10 @@ template <class>
   }
   std::map<std::string, std::string> facts = session_facts(runner);
   facts["rings"] = rings_of(runner, sequence);
-  facts[std::string(session_key)] = VersionedTensors::version;
   facts["position"] = concat(sequence.position);
   facts["written"] = concat(written);
   facts["source_rows"] = concat(sequence.source_rows);
-  facts["checksum"] = checksum_of(runner, sequence, written);
+  facts["checksum"] = session_checksum(runner, sequence, written);
 
   const std::vector<std::int32_t> mask(sequence.attention_mask.begin(), sequence.attention_mask.end());
   const std::vector<std::int32_t> source_mask(sequence.source_mask.begin(), sequence.source_mask.end());
@@ -123,14 +122,15 @@ template <class>
   for (std::size_t number = 0; const std::size_t index : caches) {
     add(concat("cache.", number++), as_words(runner.filled(sequence, index)));
   }
-  SafetensorsWriter<> writer(path, std::move(specs), std::move(facts));
+  SafetensorsWriter<> writer(path, std::move(specs), session_format.metadata(std::move(facts)));
   for (std::size_t index = 0; index < parts.size(); ++index) writer.append_to(index, parts[index]);
   writer.commit();
 }
 
 template <class>
 [[gnu::cold]] void read_session(Runner<>& runner, const std::filesystem::path& path) {
-  const VersionedTensors file(path, session_key, "saved session");
+  runner.check_usable();
+  const VersionedTensors file(path, session_format);
   const std::map<std::string, std::string> facts = session_facts(runner);
   for (const char* key : {"model", "attention", "cache_format", "top_k_and_masks"}) {
     if (file.text(key) == facts.at(key)) continue;
@@ -170,11 +170,18 @@ template <class>
     fail<MismatchError>(file.subject(), ": its cache does not fit; so long a sequence needs the context, or in an ",
                         "endless session the chunk, that it was saved with");
   }
-  for (std::size_t number = 0; const std::size_t index : saved_caches(runner)) {
+  // The file's own size bounds its position, before any memory is set aside for that.
+  const std::vector<std::size_t> caches = saved_caches(runner);
+  const auto stored_cache = [&](std::size_t number) -> const StoredTensor& {
+    return file.tensor(concat("cache.", number), std::array{as_words(runner.filled(sequence, caches[number])).size()});
+  };
+  for (std::size_t number = 0; number < caches.size(); ++number) stored_cache(number);
+  runner.make_room(sequence, sequence.position);
+  for (std::size_t number = 0; const std::size_t index : caches) {
     const std::span<std::int32_t> words = as_words(runner.filled(sequence, index));
-    file.files().read(file.tensor(concat("cache.", number++), std::array{words.size()}), 0, words);
+    file.files().read(stored_cache(number++), 0, words);
   }
-  if (checksum_of(runner, sequence, sequence.written) != file.text("checksum"))
+  if (session_checksum(runner, sequence, sequence.written) != file.text("checksum"))
     fail<FileError>(file.subject(), ": is damaged: its checksum differs");
   runner.adopt(std::move(sequence));
 }

@@ -16,6 +16,7 @@
 #include <utility>
 #include <vector>
 
+#include "../core/function_ref.hpp"
 #include "../core/system.hpp"
 #include "../moe/bank.hpp"
 #include "slots.hpp"
@@ -31,6 +32,9 @@ class ExpertCache {
  public:
   /// Is told where an expert is about to be read to. Nobody uses that expert meanwhile.
   using Placed = std::function<void(std::size_t id, const std::byte* place)>;
+
+  /// Is told that all of an expert has arrived, before anybody uses it. It throws if the expert is damaged.
+  using Verify = std::function<void(std::size_t id)>;
 
   /// The experts that one pass needs of one layer, from their routing until they have run.
   class Need {
@@ -112,8 +116,12 @@ class ExpertCache {
     std::span<ExpertGroup> given_;
   };
 
-  ExpertCache(Slots slots, const StreamOptions& options, ExpertReader reader, Placed placed)
-      : slots_(std::move(slots)), timeline_(options.timeline), reader_(std::move(reader)), placed_(std::move(placed)) {
+  ExpertCache(Slots slots, const StreamOptions& options, ExpertReader reader, Placed placed, Verify verify)
+      : slots_(std::move(slots)),
+        timeline_(options.timeline),
+        reader_(std::move(reader)),
+        placed_(std::move(placed)),
+        verify_(std::move(verify)) {
     try {
       while (threads_.size() < options.readers) threads_.emplace_back([this] { serve(); });
     } catch (...) {
@@ -174,27 +182,33 @@ class ExpertCache {
       }
       if (read->first) placed_(read->id, read->out.data());
       wake_reader();
-      lock.unlock();
-      std::exception_ptr failure = attempt(*read);
-      lock.lock();
+      std::exception_ptr failure = attempt(lock, [&] { read_piece(*read); });
+      if (!failure && slots_.completes(*read)) failure = attempt(lock, [&] { verify_(read->id); });
       slots_.finish(*read, std::move(failure));
       ++reads_;
       arrival_.notify_all();
     }
   }
 
-  /// A reader allocates nothing outside of this, since nobody would catch its `bad_alloc`.
-  std::exception_ptr attempt(const Slots::Read& read) {
-    const Clock::time_point start = Clock::now();
+  /// Works without the lock. A reader allocates nothing outside of this, since nobody would catch its `bad_alloc`.
+  static std::exception_ptr attempt(std::unique_lock<std::mutex>& lock, FunctionRef<void()> work) {
+    std::exception_ptr failure;
+    lock.unlock();
     try {
-      reader_(read.offset, read.out);
+      work();
     } catch (...) {
-      return std::current_exception();
+      failure = std::current_exception();
     }
+    lock.lock();
+    return failure;
+  }
+
+  void read_piece(const Slots::Read& read) {
+    const Clock::time_point start = Clock::now();
+    reader_(read.offset, read.out);
     const std::size_t layer = slots_.eviction().layer_of(read.id);
     timeline_.add(read.needed ? Timeline::Kind::needed_read : Timeline::Kind::guessed_read, start, layer,
                   read.id - slots_.eviction().first_of(layer));
-    return {};
   }
 
   void stop() {
@@ -210,6 +224,7 @@ class ExpertCache {
   Timeline timeline_;
   ExpertReader reader_;
   Placed placed_;
+  Verify verify_;
   mutable std::mutex mutex_;
   std::condition_variable work_;
   std::condition_variable arrival_;

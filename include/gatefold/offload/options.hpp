@@ -38,6 +38,10 @@ struct StreamOptions {
   std::size_t readers = 2;   ///< reads in flight, each with a thread that sleeps through it: from 1 to 64
   bool direct = true;        ///< reads past the system's cache, where the file system can
   std::size_t timeline = 0;  ///< keeps so many of the latest events for `ExpertStream::save_timeline`
+
+  /// The bytes that `cache_folder` may hold. A new pack displaces those that were used longest ago. It is written even
+  /// if it alone is larger, and packs that are being streamed stay.
+  std::uint64_t cache_limit = std::uint64_t{64} << 30U;
 };
 
 /// What a stream has done since its model was loaded. A use is one pass's need for one expert.

@@ -17,9 +17,11 @@
 
 namespace gatefold::detail {
 
+inline constexpr TensorFormat predictor_format{"gatefold_predictor", "predictor", 2};
+
 class PredictorFile {
  public:
-  explicit PredictorFile(const std::filesystem::path& path) : file_(path, "gatefold_predictor", "predictor") {}
+  explicit PredictorFile(const std::filesystem::path& path) : file_(path, predictor_format) {}
 
   /// Throws `MismatchError` if it was made for another model.
   [[nodiscard]] std::shared_ptr<const Predictor> load(const Inventory& model) const {

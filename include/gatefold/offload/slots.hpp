@@ -142,6 +142,11 @@ class Slots {
     return std::nullopt;
   }
 
+  /// Whether `finish` would make the expert whole.
+  [[nodiscard]] bool completes(const Read& read) const {
+    return entries_[read.id].arrived + read.out.size() == entries_[read.id].extent.bytes;
+  }
+
   /// `failure` is null if the bytes have arrived.
   void finish(const Read& read, std::exception_ptr failure) {
     Entry& entry = entries_[read.id];

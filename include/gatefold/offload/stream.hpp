@@ -66,11 +66,11 @@ void Streaming<T>::save_timeline(const Stream& stream, const std::filesystem::pa
 }  // namespace detail
 
 /// For `LoadOptions::experts`: the experts stay on the disk, and are read as passes need them. Results are the same,
-/// bit for bit. A folder or a GGUF file is first packed into a cache, once; `LoadOptions::progress` then counts its
-/// bytes.
+/// bit for bit. A folder or a GGUF file is first packed into a cache, once; `LoadOptions::progress` then counts
+/// that work.
 ///
 /// `load` throws `InputError` for a model without experts, or for too little memory, with the least that works. A pass
-/// throws `FileError` if an expert cannot be read, or if the file has changed.
+/// throws `FileError` if an expert cannot be read or is damaged.
 inline ExpertPlace streamed(const StreamOptions& options) { return detail::Streaming<>::place(options); }
 
 /// A look at the stream that all sessions and copies of a model share. Any thread may use it at any time.
@@ -79,6 +79,12 @@ class ExpertStream {
   /// Throws `InputError` unless the model's experts are streamed.
   template <Runnable Model>
   explicit ExpertStream(const Model& model) : stream_(detail::Streaming<>::find(detail::program_of(model))) {}
+
+  /// Another look at the same stream. Moving copies too, so no object is ever empty.
+  ExpertStream(const ExpertStream&) = default;
+
+  /// Likewise.
+  ExpertStream& operator=(const ExpertStream&) = default;
 
   /// What it has done so far.
   [[nodiscard]] StreamCounters counters() const { return detail::Streaming<>::counters(*stream_); }

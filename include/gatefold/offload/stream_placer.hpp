@@ -42,7 +42,7 @@ class StreamPlacer final : public Placer {
       std::size_t bytes = packed.load(model, options, true, Mapped::experts);
       bytes +=
           slots_for(path, model, [&](std::span<const Parameter> expert) { return extent_in(packed.file(), expert); });
-      if (!measure) stream(packed, candidates[index], options, trained);
+      if (!measure) stream(packed, false, candidates[index], options, trained);
       return {index, bytes};
     }
     const Checkpoint checkpoint(path);
@@ -53,8 +53,10 @@ class StreamPlacer final : public Placer {
         slots_for(path, model, [&](std::span<const Parameter> expert) { return planned_extent(expert, plan.fills()); });
     for (const Fill& fill : plan.fills()) bytes += fill.target->is_expert_matrix() ? 0 : fill.bytes();
     if (measure) return {index, bytes};
-    const PackedModel packed(PackCache(options_.cache_folder).open(checkpoint, model, plan.fills(), options));
-    stream(packed, candidates[index], {.executor = options.executor, .stop = options.stop}, trained);
+    const LoadOptions quiet{.threads = options.threads, .executor = options.executor, .stop = options.stop};
+    PackCache(options_, checkpoint, model, plan.fills(), options).use([&](const PackedFile& file) {
+      stream(PackedModel(file), true, candidates[index], quiet, trained);
+    });
     return {index, bytes};
   }
 
@@ -87,7 +89,7 @@ class StreamPlacer final : public Placer {
     return {0, round_up(end, SystemFile::direct_unit)};
   }
 
-  void stream(const PackedModel& packed, const Candidate& candidate, const LoadOptions& options,
+  void stream(const PackedModel& packed, bool disposable, const Candidate& candidate, const LoadOptions& options,
               const std::optional<PredictorFile>& trained) const {
     packed.load(candidate.inventory, options, false, Mapped::experts);
     const Inventory model = candidate.relist(candidate.model);  // with the optional parameters that it has now
@@ -101,7 +103,7 @@ class StreamPlacer final : public Placer {
       predictor = std::make_shared<LinearPredictor>(gates, LinearPredictor::own_gates(gates), 0.15F);
     }
     const auto shared =
-        std::make_shared<const Stream>(model, packed.file(), options_, std::move(predictor), interposer_);
+        std::make_shared<const Stream>(model, packed.file(), disposable, options_, std::move(predictor), interposer_);
     for (std::size_t layer = 0; const Mixture& mixture : model.mixtures) {
       *mixture.bank = std::make_shared<const StreamedBank>(shared, layer++);
     }

@@ -2,14 +2,17 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <memory>
 #include <span>
+#include <system_error>
 #include <utility>
 #include <vector>
 
+#include "../core/per_process.hpp"
 #include "../layers/inventory.hpp"
 #include "../moe/bank.hpp"
 #include "expert_cache.hpp"
@@ -37,13 +40,14 @@ inline ExpertExtent extent_in(const PackedFile& packed, std::span<const Paramete
 class Stream {
  public:
   [[nodiscard]] auto to_cache() const {
-    return [this](std::size_t layer, std::span<const float> chances) { cache_->foresee(layer, chances); };
+    return [this](std::size_t layer, std::span<const float> chances) { cache().foresee(layer, chances); };
   }
 
-  /// The matrices of the model's experts refer to `packed`.
-  [[gnu::cold]] Stream(const Inventory& model, const PackedFile& packed, const StreamOptions& options,
+  /// The matrices of the model's experts refer to `packed`. If that is `disposable`, as in the cache of packed
+  /// checkpoints, it is removed once it turns out to be damaged.
+  [[gnu::cold]] Stream(const Inventory& model, const PackedFile& packed, bool disposable, const StreamOptions& options,
                        std::shared_ptr<const Predictor> predictor, const Interposer& interposer)
-      : file_(packed, options.direct), predictor_(std::move(predictor)) {
+      : file_(packed, options.direct), disposable_(disposable), predictor_(std::move(predictor)) {
     std::vector<ExpertExtent> extents;
     std::vector<std::size_t> counts;
     for (const Mixture& mixture : model.mixtures) {
@@ -58,18 +62,19 @@ class Stream {
       }
     }
     most_experts_ = *std::max_element(counts.begin(), counts.end());
-    Slots slots(extents, counts, options);
-    if (slots.holds_all()) predictor_ = nullptr;  // all are read at once, and stay
+    verified_ = std::vector<std::atomic<bool>>(extents.size());
     ExpertReader reader = [this](std::uint64_t offset, std::span<std::byte> out) { file_.read(offset, out); };
-    cache_ = std::make_unique<ExpertCache>(std::move(slots), options, interposer ? interposer(reader) : reader,
-                                           [this](std::size_t id, const std::byte* place) {
-                                             for (const auto& [matrix, offset] : matrices_[id]) {
-                                               matrix->memory = {std::shared_ptr<void>(), place + offset};
-                                             }
-                                           });
+    if (interposer) reader = interposer(reader);
+    cache_ = std::make_unique<PerProcess<ExpertCache>>([=, this] {
+      return std::make_unique<ExpertCache>(
+          Slots(extents, counts, options), options, reader,
+          [this](std::size_t id, const std::byte* place) { point_at(id, place); },
+          [this](std::size_t id) { verify(id); });
+    });
+    if (cache().slots().holds_all()) predictor_ = nullptr;  // all are read at once, and stay
   }
 
-  [[nodiscard]] ExpertCache& cache() const { return *cache_; }
+  [[nodiscard]] ExpertCache& cache() const { return cache_->get(); }
   [[nodiscard]] const ExpertFile& file() const { return file_; }
 
   /// The first layer that a session plans speaks for all.
@@ -79,7 +84,7 @@ class Stream {
       if (prelude.self == this) return;
     }
     state.preludes.push_back({this, show_tokens, arrange});
-    state.bank_bytes += cache_->slots().bytes();
+    state.bank_bytes += cache().slots().bytes();
     const std::size_t scratch = std::exchange(state.scratch, 0);
     const std::size_t peak = std::exchange(state.peak_scratch, 0);
     const std::size_t layer = state.layer;
@@ -97,12 +102,12 @@ class Stream {
            View<float, dynamic, dynamic> out, Pass pass) const {
     const std::span<ExpertGroup> lists = pass.take<ExpertGroup>(2 * groups.size());
     std::copy(groups.begin(), groups.end(), lists.begin());
-    ExpertCache::Need need(*cache_, layer, in.shape()[0], lists.first(groups.size()), lists.last(groups.size()));
+    ExpertCache::Need need(cache(), layer, in.shape()[0], lists.first(groups.size()), lists.last(groups.size()));
     predict(pass, [&](Pass own) { predictor_->on_rows(layer, in, to_cache(), own); });
     for (auto whole = need.next(); !whole.empty(); whole = need.next()) {
       const auto start = Timeline::Clock::now();
       banks_[layer]->run(in, whole, out, pass);
-      cache_->timeline().add(Timeline::Kind::experts, start, layer, whole.size());
+      cache().timeline().add(Timeline::Kind::experts, start, layer, whole.size());
     }
   }
 
@@ -124,6 +129,26 @@ class Stream {
     return extent;
   }
 
+  void point_at(std::size_t id, const std::byte* place) const {
+    for (const auto& [matrix, offset] : matrices_[id]) matrix->memory = {std::shared_ptr<void>(), place + offset};
+  }
+
+  /// Hashing each read would slow decoding, so an expert that was whole once is trusted while its file is untouched.
+  void verify(std::size_t id) const {
+    if (verified_[id] && !file_.was_touched()) return;
+    try {
+      for (const auto& [matrix, offset] : matrices_[id]) {
+        if (matrix->verify) matrix->verify(matrix->memory.get());
+      }
+    } catch (const DamagedFile& damage) {
+      if (!disposable_) throw;
+      std::error_code ignored;
+      std::filesystem::remove(file_.path(), ignored);
+      fail<DamagedFile>(damage.what(), "; load the model again, which packs it anew");
+    }
+    verified_[id] = true;
+  }
+
   static void show_tokens(const void* stream, std::span<const Token> tokens, Pass pass) {
     const auto& self = *static_cast<const Stream*>(stream);
     self.predict(pass, [&](Pass own) { self.predictor_->on_tokens(tokens, self.to_cache(), own); });
@@ -133,7 +158,7 @@ class Stream {
   static void arrange(const void* stream, std::span<const Waiting> waiting, std::size_t group,
                       std::span<std::size_t> order, FunctionRef<Pass(std::span<const Segment>)> pass_over) {
     const auto& self = *static_cast<const Stream*>(stream);
-    const Eviction& all = self.cache_->slots().eviction();
+    const Eviction& all = self.cache().slots().eviction();
     const std::size_t experts = all.first_of(all.layers());
     std::vector<float> chances(waiting.size() * experts);
     for (float* row = chances.data(); const Waiting& one : waiting) {
@@ -156,11 +181,13 @@ class Stream {
   }
 
   ExpertFile file_;
+  bool disposable_;
   std::shared_ptr<const Predictor> predictor_;
   std::vector<std::shared_ptr<const ExpertBank>> banks_;
   std::vector<std::vector<PlacedMatrix>> matrices_;
   std::size_t most_experts_ = 0;
-  std::unique_ptr<ExpertCache> cache_;  // last, since its threads use the others
+  mutable std::vector<std::atomic<bool>> verified_;
+  std::unique_ptr<PerProcess<ExpertCache>> cache_;  // last, since its threads use the others
 };
 
 class StreamedBank final : public ExpertBank {

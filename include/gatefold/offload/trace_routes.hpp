@@ -6,14 +6,13 @@
 #include <cstdint>
 #include <filesystem>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "../io/versioned_tensors.hpp"
 
 namespace gatefold::detail {
 
-inline constexpr std::string_view trace_key = "gatefold_trace";
+inline constexpr TensorFormat trace_format{"gatefold_trace", "trace", 2};
 
 struct TraceRoutes {
   std::string routers;  ///< their digest
@@ -24,7 +23,7 @@ struct TraceRoutes {
 
   /// Throws `FileError`, `MismatchError` or `UnsupportedError`.
   explicit TraceRoutes(const std::filesystem::path& path) {
-    const VersionedTensors file(path, trace_key, "trace");
+    const VersionedTensors file(path, trace_format);
     const StoredTensor& chosen = file.tensor("experts", std::array{dynamic, dynamic, dynamic});
     if (chosen.elements == 0) chosen.refuse("is empty");
     routers = file.text("routers");

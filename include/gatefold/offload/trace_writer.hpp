@@ -30,8 +30,7 @@ class TraceWriter final : public Observer {
         width_(gates_[0].width()),
         index_(windows, kept),
         embedding_(embedding_of(model)),
-        file_(path, specs(),
-              {{std::string(trace_key), std::string(VersionedTensors::version)}, {"routers", routers_digest(gates_)}}) {
+        file_(path, specs(), trace_format.metadata({{"routers", routers_digest(gates_)}})) {
     file_.append_to(tokens, index_.tokens);
     file_.append_to(lengths, index_.lengths);
     file_.append_to(state_rows, index_.state_rows);

@@ -84,7 +84,7 @@ class Exchange {
       messages_[rank].clear();
       const std::span<const ExpertGroup> its = groups_of(rank);
       if (its.empty()) continue;
-      Request::write(layer, in, its, out.shape()[1], places, messages_[rank]);
+      Request::write(layer, in, its, out.shape()[1], pass, places, messages_[rank]);
       traffic_.sent_bytes += static_cast<std::uint64_t>(mpi_count(messages_[rank].size()));
       ++awaited;
     }
@@ -129,7 +129,7 @@ class Exchange {
     while (!ended_ && link.receive(inbox_).tag == Link::work) {
       try {
         request.read(inbox_);
-        const auto [layer, groups, uses, rows, input_width, output_width] = request.head;
+        const auto [layer, groups, uses, rows, input_width, output_width, model_layer, has_tokens] = request.head;
         // A session's scratch has room for the experts of as many rows as its chunk.
         const std::size_t wanted = std::max<std::size_t>(rows, divide_up(uses, layers[layer].top_k));
         if (!runner || runner->plan().needs.rows < wanted) {
@@ -139,7 +139,7 @@ class Exchange {
         results.resize(static_cast<std::size_t>(mpi_count(std::size_t{uses} * output_width * sizeof(float))) /
                        sizeof(float));
         layers[layer].own->run({request.values, {rows, input_width}}, request.groups,
-                               {results.data(), {uses, output_width}}, runner->pass_over({}));
+                               {results.data(), {uses, output_width}}, request.describe_rows(runner->pass_over({})));
       } catch (...) {
         say(0, Link::failure, Link::cause());
         continue;

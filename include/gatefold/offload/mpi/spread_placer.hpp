@@ -65,6 +65,15 @@ class OpenedWeights {
     return digest.text();
   }
 
+  /// Runs some of `fills`.
+  void load(std::span<const Fill> own, const LoadOptions& options) const {
+    const auto executor = choose_executor(options.executor, options.threads);
+    if (!packed_) return fill_parameters(own, *executor, options.progress, options.stop);
+    std::vector<const Parameter*> targets;
+    for (const Fill& fill : own) targets.push_back(fill.target);
+    packed_->verify_and_fill(targets, own, Mapped::none, *executor, options);
+  }
+
   std::size_t index = 0;  ///< of the candidate
   std::vector<Fill> fills;
 
@@ -110,7 +119,7 @@ class SpreadPlacer final : public Placer {
           share(*exchange, candidate.inventory, weights->fills, deal_experts(loads, counts, link.size()));
       for (const Fill& fill : fills) bytes += fill.bytes();
       if (measure) return;
-      fill_parameters(fills, *choose_executor(options.executor, options.threads), options.progress, options.stop);
+      weights->load(fills, options);
       const Inventory model = candidate.relist(candidate.model);
       if (!traced_routers.empty() && traced_routers != routers_digest(gates_of(model))) refuse_trace();
       install(exchange, model);
