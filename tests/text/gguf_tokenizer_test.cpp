@@ -3,10 +3,14 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <gatefold/models/generation_keys.hpp>
+#include <gatefold/models/gguf_generation.hpp>
 #include <gatefold/models/gguf_tokenizer.hpp>
 #include <gatefold/text/tokenizer/read_json.hpp>
 #include <string>
 #include <vector>
+
+#include "support/numbers.hpp"
 
 namespace {
 
@@ -37,6 +41,34 @@ Ids ids_from(const gatefold::detail::TextCodec& codec, const std::string& text) 
   return ids;
 }
 
+/// The keys of a tiny vocabulary, with more keys whose names lack "tokenizer.ggml.".
+gatefold::detail::Config tiny_keys(const char* vocabulary, const char* more) {
+  Json keys;
+  for (const Json& part : {Json::parse(vocabulary), Json::parse(more)}) {
+    for (const auto& [name, value] : part.items()) keys["tokenizer.ggml." + name] = value;
+  }
+  return {keys, "the file"};
+}
+
+auto tiny_codec(const char* vocabulary, const char* more) {
+  return gatefold::detail::read_tokenizer_json({gatefold::detail::GgufTokenizer(tiny_keys(vocabulary, more)).json, ""});
+}
+
+std::string text_from(const gatefold::detail::TextCodec& codec, const Ids& ids) {
+  std::string text;
+  gatefold::detail::Detokenizer state(codec.decoding);
+  for (const gatefold::Token id : ids) state.push(codec.entry(id).piece, text);
+  state.finish(text);
+  return text;
+}
+
+/// Ids 3 and 4 are the bytes of U+00E9, and 5 and 6 those of U+0301.
+constexpr const char* byte_pieces = R"({"model": "gpt2", "pre": "gpt-2", "merges": [], "bos_token_id": 7,
+    "eos_token_id": 8, "tokens": ["e", "E", "\u0120", "\u00c3", "\u00a9", "\u00cc", "\u0123", "<s>", "</s>", "."],
+    "token_type": [1, 1, 1, 1, 1, 1, 1, 3, 3, 1]})";
+constexpr const char* sentence_pieces = R"({"model": "llama", "token_type": [2, 3, 3, 1, 1, 1, 1, 1],
+    "tokens": ["<unk>", "<s>", "</s>", "\u2581", "a", "b", "\u2581a", "ab"], "scores": [0, 0, 0, 0, 0, 0, -1, -2]})";
+
 }  // namespace
 
 TEST_CASE("a GGUF file's name for the way to cut words gives its family's ids") {
@@ -52,7 +84,7 @@ TEST_CASE("a GGUF file's name for the way to cut words gives its family's ids") 
   check("o200k", "gpt-4o");
   check("deepseek3", "deepseek-v3");
   check("llama3", "glm4");
-  check("byte_level", "olmo");
+  check("byte_level", "gpt-2");
 }
 
 TEST_CASE("glm4 takes a word of the vocabulary whole, and chatglm-bpe only by its merges") {
@@ -66,4 +98,83 @@ TEST_CASE("a GGUF file's padding tokens have no text, and its scores may be miss
   const auto codec = gatefold::detail::read_tokenizer_json({gatefold::detail::GgufTokenizer({keys, ""}).json, ""});
   CHECK(ids_from(*codec, "aaa") == Ids{1, 3, 0});
   CHECK(codec->entry(2).piece.empty());
+}
+
+TEST_CASE("each key of a GGUF vocabulary is honoured, or changes nothing") {
+  constexpr const char* inert = R"({"add_sep_token": true, "seperator_token_id": 0, "padding_token_id": 0,
+      "cls_token_id": 0, "mask_token_id": 0, "unknown_token_id": 0, "token_type_count": 2, "clean_spaces": true,
+      "remove_extra_whitespaces": true, "precompiled_charsmap": [0], "dna_auto_tags": true, "fim_pre_token_id": 0,
+      "fim_suf_token_id": 0, "fim_mid_token_id": 0, "prefix_token_id": 0, "suffix_token_id": 0, "middle_token_id": 0})";
+  const struct {
+    const char* vocabulary;
+    const char* keys;
+    const char* text;
+    Ids ids;
+    const char* decoded;
+  } cases[] = {
+      {byte_pieces, "{}", "e\u0301", {0, 5, 6}, "e\u0301"},
+      {byte_pieces, R"({"pre": "qwen2"})", "e\u0301", {3, 4}, "\u00e9"},
+      {byte_pieces, R"({"pre": "deepseek-r1-qwen"})", "e\u0301", {3, 4}, "\u00e9"},
+      {byte_pieces, R"({"pre": "olmo"})", "e\u0301", {3, 4}, "\u00e9"},
+      {byte_pieces, R"({"pre": "mpt"})", "e\u0301", {3, 4}, "\u00e9"},
+      {byte_pieces, R"({"pre": "command-r"})", "e\u0301", {3, 4}, "\u00e9"},
+      {byte_pieces, R"({"normalizer.nfc": true})", "e\u0301", {3, 4}, "\u00e9"},
+      {byte_pieces, R"({"pre": "qwen2", "normalizer.nfc": false})", "e\u0301", {0, 5, 6}, "e\u0301"},
+      {byte_pieces, R"({"normalizer.lowercase": true})", "E", {0}, "e"},
+      {byte_pieces, R"({"add_bos_token": true})", "E", {7, 1}, "<s>E"},
+      {byte_pieces, R"({"add_bos_token": true, "bos_token_id": 8})", "E", {8, 1}, "</s>E"},
+      {byte_pieces, R"({"add_space_prefix": true})", "E", {1}, "E"},
+      {byte_pieces, inert, "E  .", {1, 2, 2, 9}, "E  ."},
+      {sentence_pieces, "{}", "ab</s>a", {1, 6, 5, 2, 6}, "<s> ab</s> a"},
+      {sentence_pieces, R"({"scores": [0, 0, 0, 0, 0, 0, -2, -1]})", "ab", {1, 3, 7}, "<s> ab"},
+      {sentence_pieces, R"({"add_bos_token": false, "add_eos_token": true})", "a", {6, 2}, "a</s>"},
+      {sentence_pieces, R"({"add_bos_token": false, "add_space_prefix": false})", " a</s>a", {6, 2, 4}, " a</s>a"},
+      {sentence_pieces, R"({"metaspace.prepend_scheme": "first"})", "a</s>a", {1, 6, 2, 4}, "<s> a</s>a"},
+      {sentence_pieces, R"({"metaspace.prepend_scheme": "first"})", " a", {1, 6}, "<s> a"},
+      {sentence_pieces, R"({"metaspace.prepend_scheme": "always"})", " a", {1, 3, 6}, "<s>  a"},
+      {sentence_pieces, inert, "a  b", {1, 6, 3, 3, 5}, "<s> a  b"},
+  };
+  for (const auto& [vocabulary, keys, text, expected, decoded] : cases) {
+    const std::string subject = keys;
+    INFO(subject);
+    const auto codec = tiny_codec(vocabulary, keys);
+    Ids ids = ids_from(*codec, text);
+    ids.insert(ids.end(), codec->suffix.begin(), codec->suffix.end());
+    CHECK(ids == expected);
+    CHECK(text_from(*codec, ids) == decoded);
+  }
+}
+
+TEST_CASE("the other keys of a GGUF vocabulary are refused by name") {
+  using gatefold::UnsupportedError;
+  CHECK_REFUSED(UnsupportedError, "tokenizer.ggml.model", tiny_codec(byte_pieces, R"({"model": "bert"})"));
+  CHECK_REFUSED(UnsupportedError, "strip_accents", tiny_codec(byte_pieces, R"({"normalizer.strip_accents": true})"));
+  CHECK_REFUSED(UnsupportedError, "prepend_scheme",
+                tiny_codec(byte_pieces, R"({"metaspace.prepend_scheme": "first"})"));
+  CHECK_REFUSED(gatefold::FileError, "prepend_scheme",
+                tiny_codec(sentence_pieces, R"({"metaspace.prepend_scheme": "twice"})"));
+  const Json sampling = gatefold::detail::gguf_sampling(tiny_keys(byte_pieces, R"({"suppress_tokens": [1]})"));
+  CHECK_REFUSED(UnsupportedError, "suppress_tokens", gatefold::detail::refuse_lacking_generation({sampling, ""}));
+}
+
+TEST_CASE("a GGUF file's user-defined piece decodes to its own text, even if a byte is spelled alike") {
+  // As a piece of the model, U+00C3 is the first byte of U+00E9.
+  const auto codec = tiny_codec(byte_pieces, R"({"tokens": ["\u00c3", "\u00a9", "se\u00f1or", "\u00c3", "\u0120"],
+                                                 "token_type": [1, 1, 4, 4, 4]})");
+  const std::string text = "se\u00f1or\u00e9\u00c3\u0120";
+  CHECK(ids_from(*codec, text) == Ids{2, 0, 1, 3, 4});
+  CHECK(text_from(*codec, ids_from(*codec, text)) == text);
+  CHECK(codec->find("se\u00f1or") == 2);
+}
+
+TEST_CASE("each of a GGUF file's equal pieces decodes to its text, and the last is encoded") {
+  const auto bytes = tiny_codec(byte_pieces, R"({"tokens": ["a", "b", "ab", "<s>", "ab", "<s>", "ab"],
+                                                 "token_type": [1, 1, 1, 3, 1, 3, 1], "merges": ["a b"]})");
+  CHECK(text_from(*bytes, {2, 3, 4, 5, 6}) == "ab<s>ab<s>ab");
+  CHECK(ids_from(*bytes, "ab<s>") == Ids{6, 5});
+  CHECK(bytes->entry(3).kind == gatefold::detail::VocabularyEntry::Kind::special);
+  const auto pieces =
+      tiny_codec(sentence_pieces, R"({"tokens": ["<unk>", "<s>", "</s>", "\u2581", "a", "b", "ab", "ab"]})");
+  CHECK(text_from(*pieces, {6, 7}) == "abab");
+  CHECK(ids_from(*pieces, "ab") == Ids{1, 3, 7});
 }

@@ -1,7 +1,8 @@
 // Finds what a checkpoint says about conversations, for `ModelInfo::chat_config`, and writes it back.
 //
 // That is a JSON object. "templates" holds "default" and perhaps "tool_use", and "tokens" the special tokens that they
-// may name. If the files cannot be read it holds only "error", as a model that is not used for chat must still load.
+// may name. "tokenizer_files" holds the files that set up the tokenizer, by name, for saving. If the files cannot be
+// read it holds only "error", as a model that is not used for chat must still load.
 #pragma once
 
 #include <filesystem>
@@ -10,17 +11,12 @@
 
 #include "../io/atomic_file.hpp"
 #include "config.hpp"
+#include "tokenizer_config.hpp"
 
 namespace gatefold::detail {
 
 inline constexpr std::pair<const char*, const char*> template_files[] = {
     {"default", "chat_template.jinja"}, {"tool_use", "additional_chat_templates/tool_use.jinja"}};
-inline constexpr const char* tokenizer_config_file = "tokenizer_config.json";
-
-/// Each one's name in transformers, and in GGUF.
-inline constexpr std::pair<const char*, const char*> special_token_names[] = {
-    {"bos_token", "bos"},     {"eos_token", "eos"}, {"unk_token", "unknown"}, {"sep_token", "seperator"},
-    {"pad_token", "padding"}, {"cls_token", "cls"}, {"mask_token", "mask"}};
 
 [[gnu::cold]] inline std::string chat_config_from(FunctionRef<void(Json&)> read) {
   Json chat = Json::object();
@@ -45,23 +41,16 @@ inline constexpr std::pair<const char*, const char*> special_token_names[] = {
   return text;
 }
 
-/// A token is its text, or an object that holds it as "content".
-[[gnu::cold]] inline void read_special_tokens(const Config& config, Json& chat) {
-  const auto read = [&](const Config& from, const std::string& name) {
-    if (const Json* token = from.find(name))
-      chat["tokens"][name] = token->is_object() ? from.object(name).text("content", "") : from.text(name, "");
-  };
-  for (const auto& [name, in_gguf] : special_token_names) read(config, name);
-  if (const Json* more = config.find("extra_special_tokens"); more != nullptr && more->is_object()) {
-    const Config extra = config.object("extra_special_tokens");
-    for (const auto& [name, token] : more->get_ref<const Json::object_t&>()) read(extra, name);
-  }
-}
-
-/// One template, or a list of named ones.
+/// One template, or a list or an object of named ones.
 [[gnu::cold]] inline void read_listed_templates(const Config& config, Json& chat) {
   const Json* listed = config.find("chat_template");
   if (listed == nullptr) return;
+  if (listed->is_object()) {
+    const Config named = config.object("chat_template");
+    for (const auto& [name, text] : listed->get_ref<const Json::object_t&>())
+      chat["templates"][name] = named.text(name, "");
+    return;
+  }
   if (!listed->is_array()) {
     chat["templates"]["default"] = config.text("chat_template", "");
     return;
@@ -78,15 +67,12 @@ inline constexpr std::pair<const char*, const char*> special_token_names[] = {
     for (const auto& [name, file] : template_files) {
       if (is_present(folder / file)) chat["templates"][name] = read_template_file(folder / file);
     }
-    bool map_counts = true;  // as in transformers: it overrides an early config, and a later one overrides it
-    if (const auto file = folder / tokenizer_config_file; is_present(file)) {
-      const Config config = read_config(file);
-      read_special_tokens(config, chat);
-      if (!chat.contains("templates")) read_listed_templates(config, chat);
-      map_counts = !config.json().contains("added_tokens_decoder");
-    }
-    if (const auto file = folder / "special_tokens_map.json"; map_counts && is_present(file))
-      read_special_tokens(read_config(file), chat);
+    TokenizerConfig config(folder);
+    for (const auto& [name, token] : config.named_tokens) chat["tokens"][name] = token["content"];
+    if (!chat.contains("templates")) read_listed_templates(config.keys, chat);
+    if (!chat.contains("templates") || config.files.empty()) return;
+    if (config.files.contains(tokenizer_config_file)) config.files[tokenizer_config_file].erase("chat_template");
+    chat["tokenizer_files"] = std::move(config.files);
   });
 }
 
@@ -120,8 +106,13 @@ inline constexpr std::pair<const char*, const char*> special_token_names[] = {
   for (const auto& [name, file] : template_files) {
     if (templates.find(name) != nullptr) out.add(folder / file, templates.text(name, ""));
   }
-  if (!is_present(folder / tokenizer_config_file))
-    out.add(folder / tokenizer_config_file, chat.object("tokens").json().dump(2) + "\n");
+  if (is_present(folder / tokenizer_config_file)) return;
+  const Config files = chat.object("tokenizer_files");
+  if (files.json().empty()) out.add(folder / tokenizer_config_file, chat.object("tokens").json().dump(2) + "\n");
+  for (const char* name : {tokenizer_config_file, special_tokens_file, added_tokens_file}) {
+    if (const Json* file = files.find(name); file != nullptr && !is_present(folder / name))
+      out.add(folder / name, file->dump(2) + "\n");
+  }
 }
 
 }  // namespace gatefold::detail

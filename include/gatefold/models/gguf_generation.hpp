@@ -71,6 +71,7 @@ namespace gatefold::detail {
   if (sampling.value("top_k", 0.0) < 0) sampling["top_k"] = 0;  // both keep all
   const bool samples = sampling.size() > sampling.count("repetition_penalty");
   sampling["do_sample"] = samples;
+  if (const Json* banned = keys.find("tokenizer.ggml.suppress_tokens")) sampling["suppress_tokens"] = *banned;
   return sampling;
 }
 

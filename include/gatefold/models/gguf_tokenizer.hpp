@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "config.hpp"
+#include "tokenizer_overrides.hpp"
 
 namespace gatefold::detail {
 
@@ -44,6 +45,9 @@ inline constexpr std::string_view gpt2 =
     R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
 }  // namespace words
 
+/// The families whose own tokenizer.json brings text into NFC. Only newer converters say so in the file.
+inline constexpr std::string_view gguf_nfc_names = " qwen2 deepseek-r1-qwen mpt olmo command-r ";
+
 inline constexpr GgufWords gguf_words[] = {
     {" gpt-2 phi-2 mpt olmo ", {words::gpt2}},
     {" refact smollm starcoder command-r ", {R"(\p{N})", words::gpt2}},
@@ -62,6 +66,7 @@ class GgufTokenizer {
     const std::string model = keys.text("tokenizer.ggml.model", "none");
     if (model != "gpt2" && model != "llama") keys.unsupported("tokenizer.ggml.model", "gpt2 and llama");
     read_pieces();
+    read_normalizer(model == "gpt2" && has_word(gguf_nfc_names, keys.text("tokenizer.ggml.pre", "")));
     const bool bos = model == "gpt2" ? read_byte_level() : read_sentence_piece();
 
     Json& around = json["post_processor"];
@@ -83,6 +88,10 @@ class GgufTokenizer {
  private:
   enum Type : std::uint8_t { normal = 1, unknown, control, user_defined, unused };
 
+  static constexpr const char* prepend_scheme_key = "tokenizer.ggml.metaspace.prepend_scheme";
+
+  static bool is_added(int type) { return type == unknown || type == control || type == user_defined; }
+
   /// An array of values that pass the test. With `size`, of so many.
   const Json& list(const char* key, bool (Json::*test)() const noexcept, std::size_t size = 0) const {
     const Json* items = keys_->find(key);
@@ -97,25 +106,50 @@ class GgufTokenizer {
     const Json& pieces = list("tokenizer.ggml.tokens", &Json::is_string);
     const char* const key = "tokenizer.ggml.token_type";
     const Json* types = keys_->find(key) != nullptr ? &list(key, &Json::is_number_integer, pieces.size()) : nullptr;
+    const auto type_of = [&](std::size_t id) { return types != nullptr ? (*types)[id].get<int>() : normal; };
     Json& vocabulary = json["model"]["vocab"] = Json::object();
     json["model"]["type"] = "BPE";
+    json["gatefold"]["literal_added_tokens"] = true;
     for (std::size_t id = 0; id < pieces.size(); ++id) {
       const auto& piece = pieces[id].get_ref<const std::string&>();
-      const int type = types != nullptr ? (*types)[id].get<int>() : normal;
-      if (type != unused) vocabulary[piece] = id;
+      const int type = type_of(id);
+      if (type == unused) continue;
+      // Of two equal pieces the later is encoded, but merges prefer a piece of the model to an added token.
+      Json& known = vocabulary[piece];
+      const bool taken = !known.is_null() && !is_added(type_of(known.get<std::size_t>()));
+      if (taken && !is_added(type)) json["gatefold"]["repeated_pieces"].push_back(Json::array_t{piece, known});
+      if (!taken || !is_added(type)) known = id;
       if (type == unknown) json["model"]["unk_token"] = piece;
-      if (type != unknown && type != control && type != user_defined) continue;
+      if (!is_added(type)) continue;
       Json& added = json["added_tokens"].emplace_back();
+      added["id"] = id;
       added["content"] = piece;
       added["special"] = type != user_defined;
       added["normalized"] = false;
     }
   }
 
+  void read_normalizer(bool usually_nfc) {
+    Json& steps = json["normalizer"]["normalizers"] = Json::array();
+    json["normalizer"]["type"] = "Sequence";
+    if (keys_->flag("tokenizer.ggml.normalizer.nfc", usually_nfc)) steps.emplace_back()["type"] = "NFC";
+    if (keys_->flag("tokenizer.ggml.normalizer.lowercase")) steps.emplace_back()["type"] = "Lowercase";
+    if (keys_->flag("tokenizer.ggml.normalizer.strip_accents"))
+      keys_->unsupported("tokenizer.ggml.normalizer.strip_accents");
+  }
+
+  /// Whether SentencePiece's space goes before the whole text only, and not after each added token too.
+  [[nodiscard]] bool prepends_once() const {
+    const std::string scheme = keys_->text(prepend_scheme_key, "always");
+    if (!has_word(" always first never ", scheme)) keys_->refuse(prepend_scheme_key, "always, first or never");
+    return scheme == "first";
+  }
+
   /// This and the next return whether a text usually starts with a token.
   bool read_byte_level() {
     const std::string name = concat(" ", keys_->text("tokenizer.ggml.pre", ""), " ");
     if (name == "  ") keys_->refuse("tokenizer.ggml.pre", "the name of a way to cut words, as newer converters write");
+    if (prepends_once()) keys_->unsupported(prepend_scheme_key);
     std::string known;
     for (const GgufWords& words : gguf_words) {
       known += words.names.substr(1);
@@ -145,32 +179,30 @@ class GgufTokenizer {
     const Json& pieces = list("tokenizer.ggml.tokens", &Json::is_string);
     const char* const key = "tokenizer.ggml.scores";
     const Json* scores = keys_->find(key) != nullptr ? &list(key, &Json::is_number, pieces.size()) : nullptr;
+    Json& model = json["model"];
+    const Json& vocabulary = model["vocab"];
     std::multimap<double, std::string_view> by_score;
     for (std::size_t id = 0; id < pieces.size(); ++id) {
       const double score = scores != nullptr ? (*scores)[id].get<double>() : 0;
       if (std::isnan(score)) keys_->refuse(key, "numbers");
-      by_score.emplace(-score, pieces[id].get_ref<const std::string&>());
+      const auto& piece = pieces[id].get_ref<const std::string&>();
+      if (const auto known = vocabulary.find(piece); known != vocabulary.end() && *known == id)
+        by_score.emplace(-score, piece);
     }
-    Json& model = json["model"];
-    const Json& vocabulary = model["vocab"];
     Json& merges = model["merges"] = Json::array();
     for (const auto& [score, piece] : by_score) {
-      if (!vocabulary.contains(piece)) continue;
       for (std::size_t cut = 1; cut < piece.size() && piece.size() <= longest_piece; ++cut) {
         if (!vocabulary.contains(piece.substr(0, cut)) || !vocabulary.contains(piece.substr(cut))) continue;
         merges.push_back(Json::array_t{piece.substr(0, cut), piece.substr(cut)});
       }
     }
     model["byte_fallback"] = true;
-    json["normalizer"] = Json::parse(R"({"type": "Sequence", "normalizers": [{"type": "Prepend", "prepend": "\u2581"},
-        {"type": "Replace", "pattern": {"String": " "}, "content": "\u2581"}]})");
-    json["decoder"] = Json::parse(R"({"type": "Sequence", "decoders": [
-        {"type": "Replace", "pattern": {"String": "\u2581"}, "content": " "}, {"type": "ByteFallback"},
-        {"type": "Fuse"}, {"type": "Strip", "content": " ", "start": 1, "stop": 0}]})");
-    if (!keys_->flag("tokenizer.ggml.add_space_prefix", true)) {
-      json["normalizer"]["normalizers"][0]["prepend"] = "";
-      json["decoder"]["decoders"][3]["start"] = 0U;
-    }
+    for (const Json& step : Json::parse(R"([{"type": "Prepend", "prepend": "\u2581"},
+        {"type": "Replace", "pattern": {"String": " "}, "content": "\u2581"}])"))
+      json["normalizer"]["normalizers"].push_back(step);
+    json["decoder"] = Json::parse(sentence_piece_decoder);
+    if (prepends_once()) set_prepend_scheme(json, "first");
+    if (!keys_->flag("tokenizer.ggml.add_space_prefix", true)) set_prepend_scheme(json, "never");
     return true;
   }
 

@@ -10,6 +10,7 @@
 #include "chat_files.hpp"
 #include "gguf_tokenizer.hpp"
 #include "outside_tokens.hpp"
+#include "tokenizer_overrides.hpp"
 
 namespace gatefold::detail {
 
@@ -31,7 +32,9 @@ template <class = void>
   if (kind != FileKind::folder) return read_config(path);
   const std::filesystem::path file = file_of(path, "tokenizer.json");
   Json tokenizer = read_json(file);
-  add_outside_tokens(tokenizer, path);
+  const TokenizerConfig config(path);
+  apply_overrides(tokenizer, config, path);
+  add_outside_tokens(tokenizer, config);
   return {std::move(tokenizer), shown(file)};
 }
 

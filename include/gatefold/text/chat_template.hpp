@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "../core/copied_on_move.hpp"
 #include "../layers/model_info.hpp"
 #include "chat/message.hpp"
 #include "tokenizer.hpp"
@@ -72,7 +73,8 @@ inline std::vector<Token> turn_ends(const ChatFormat& format, const Tokenizer& t
 
 }  // namespace detail
 
-/// A checkpoint's chat template. It is immutable: copies share their contents, and threads may share one.
+/// A checkpoint's chat template. It is immutable: copies share their contents, and threads may share one. One
+/// that was moved from still works.
 class ChatTemplate {
  public:
   /// That of a loaded model. `source`, if not empty, is Jinja text to use in its place, with the same special tokens.
@@ -107,7 +109,7 @@ class ChatTemplate {
   const detail::ChatFormat& format() const { return format_; }
 
  private:
-  detail::ChatFormat format_;
+  detail::CopiedOnMove<detail::ChatFormat> format_;
 };
 
 }  // namespace gatefold

@@ -1,4 +1,4 @@
-// From text to token ids and back, as a checkpoint's tokenizer.json says.
+// From text to token ids and back, as a checkpoint's tokenizer files say.
 #pragma once
 
 #include <cstddef>
@@ -12,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include "../core/copied_on_move.hpp"
 #include "../core/error.hpp"
 #include "../core/token.hpp"
 #include "tokenizer/codec.hpp"
@@ -47,14 +48,14 @@ std::shared_ptr<const TextCodec> unpack_tokenizer(std::span<const std::byte> pac
 /// Options of `Tokenizer::encode` and `Tokenizer::encode_at_most`.
 struct EncodeOptions {
   /// Whether to put the file's special tokens, such as Llama's `<s>`, around the text. Those that the text itself
-  /// spells out are recognised either way.
+  /// spells out are recognised either way, unless the checkpoint sets `split_special_tokens`.
   bool add_special_tokens = true;
 };
 
 /// What `Tokenizer::encode_at_most` gives.
 struct EncodedText {
   std::vector<Token> tokens;  ///< The ids that are kept.
-  bool truncated = false;     ///< Whether ids were dropped from the end of the text.
+  bool truncated = false;     ///< Whether ids were dropped from the text.
 };
 
 /// Options of `Tokenizer::decode` and `TextStream`.
@@ -63,7 +64,8 @@ struct DecodeOptions {
   bool skip_special_tokens = true;
 };
 
-/// A checkpoint's tokenizer. It is immutable: copies share their tables, and threads may share one.
+/// A checkpoint's tokenizer. It is immutable: copies share their tables, and threads may share one. One that
+/// was moved from still works.
 class Tokenizer {
  public:
   /// Reads `path`: a checkpoint's folder, its tokenizer.json, a GGUF file or a packed model. Throws `FileError` if the
@@ -73,15 +75,15 @@ class Tokenizer {
   /// Reads the tokenizer in the bytes of a packed model.
   explicit Tokenizer(std::span<const std::byte> packed) : codec_(detail::unpack_tokenizer(packed)) {}
 
-  /// The ids that `tokenizers` gives for `text`, without padding or truncation. Throws `InputError`, with the byte
+  /// The ids that transformers gives for `text`, without padding or truncation. Throws `InputError`, with the byte
   /// offset, if `text` is not UTF-8.
   [[nodiscard]] std::vector<Token> encode(std::string_view text, EncodeOptions options = {}) const {
     return encode_at_most(text, SIZE_MAX, options).tokens;
   }
 
   /// Like `encode`, but drops ids from the end of the text until at most `max_tokens` are left, as truncation does in
-  /// `tokenizers`. The special tokens around the text are kept and counted. Also throws `InputError` if they alone
-  /// are too many.
+  /// transformers; from its start if the checkpoint truncates on the left. The special tokens around the text are kept
+  /// and counted. Also throws `InputError` if they alone are too many.
   [[nodiscard]] EncodedText encode_at_most(std::string_view text, std::size_t max_tokens,
                                            EncodeOptions options = {}) const {
     std::vector<Token> ids;
@@ -93,9 +95,14 @@ class Tokenizer {
     if (const std::size_t special = ids.size() + suffix.size(); special > max_tokens) {
       detail::fail<InputError>("max_tokens is ", max_tokens, ", but the special tokens alone take ", special);
     }
-    codec_->encode(text, {}, ids);
+    const auto text_start = static_cast<std::ptrdiff_t>(ids.size());
+    codec_->encode_plain(text, ids);
     const bool truncated = ids.size() > max_tokens - suffix.size();
-    if (truncated) ids.resize(max_tokens - suffix.size());
+    if (truncated) {
+      const auto excess = static_cast<std::ptrdiff_t>(ids.size() + suffix.size() - max_tokens);
+      const auto first = codec_->truncates_start ? ids.begin() + text_start : ids.end() - excess;
+      ids.erase(first, first + excess);
+    }
     ids.insert(ids.end(), suffix.begin(), suffix.end());
     return {.tokens = std::move(ids), .truncated = truncated};
   }
@@ -129,7 +136,7 @@ class Tokenizer {
     state.push(entry.piece, text);
   }
 
-  std::shared_ptr<const detail::TextCodec> codec_;
+  detail::CopiedOnMove<std::shared_ptr<const detail::TextCodec>> codec_;
 };
 
 /// Decodes tokens as they come, in constant time for each. The pieces, joined, equal `Tokenizer::decode`.
@@ -140,6 +147,7 @@ class TextStream {
   explicit TextStream(Tokenizer tokenizer, std::span<const Token> before = {}, DecodeOptions options = {})
       : tokenizer_(std::move(tokenizer)), options_(options), state_(tokenizer_.codec_->decoding) {
     for (const Token token : before) push(token);
+    state_.drop_held_text();
   }
 
   /// The characters that `token` completes: possibly none, and never part of one. Throws `InputError` for an id out
@@ -150,7 +158,7 @@ class TextStream {
     return text;
   }
 
-  /// Ends the text. Gives U+FFFD for a character that was left unfinished, and otherwise nothing.
+  /// Ends the text. Gives what was held back, with U+FFFD for a character that was left unfinished.
   std::string finish() {
     std::string text;
     state_.finish(text);

@@ -111,7 +111,9 @@ template <class>
   if (reply.finish == Finish::end_token) written.pop_back();
   Message message{.role = "assistant", .content = reply.text, .reasoning = reply.reasoning};
   for (const std::string* text : {&reply.reasoning, &reply.text}) {
-    for (const Token token : tokenizer.encode(*text, {.add_special_tokens = false})) {
+    std::vector<Token> spelled;
+    tokenizer.codec().encode(*text, {}, spelled);
+    for (const Token token : spelled) {
       if (!tokenizer.codec().entry(token).control) continue;
       const auto found = std::ranges::find(written, token);
       if (found == written.end()) {

@@ -36,6 +36,8 @@ struct TextCodec {
   std::vector<Token> suffix;
   std::vector<VocabularyEntry> entries;  ///< By id.
   DecodingRules decoding;
+  bool truncates_start = false;        ///< Whether a text that is too long loses its start, and not its end.
+  bool splits_special_tokens = false;  ///< Whether `encode_plain` takes a special token for ordinary text.
 
   TextCodec() = default;
   TextCodec(const TextCodec&) = delete;
@@ -44,6 +46,9 @@ struct TextCodec {
 
   /// Appends the ids of `text`, without `prefix` and `suffix`. What touches a `typed` range gives no control token.
   virtual void encode(std::string_view text, std::span<const ByteRange> typed, std::vector<Token>& ids) const = 0;
+
+  /// The same for a text that no chat template has written.
+  virtual void encode_plain(std::string_view text, std::vector<Token>& ids) const = 0;
 
   virtual std::optional<Token> find(std::string_view piece) const = 0;
 

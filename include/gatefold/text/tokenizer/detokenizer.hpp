@@ -12,6 +12,7 @@
 
 #include "../../core/error.hpp"
 #include "byte_alphabet.hpp"
+#include "space_cleanup.hpp"
 #include "unicode.hpp"
 
 namespace gatefold::detail {
@@ -34,9 +35,11 @@ struct DecodingRules {
   std::string separator;  ///< Goes between pieces.
   std::string strip;      ///< A character that is dropped from the start of the text, up to `strip_count` times.
   std::size_t strip_count = 0;
+  bool cleans_up_spaces = false;
 };
 
-/// The state of one text being decoded. It holds back at most the first three bytes of a character.
+/// The state of one text being decoded. It holds back at most the first three bytes of a character, and
+/// the few characters that the clean-up of spaces may still change.
 class Detokenizer {
  public:
   /// `rules` must outlive it.
@@ -44,6 +47,7 @@ class Detokenizer {
 
   /// Appends to `text` the characters that `piece` completes.
   void push(std::string piece, std::string& text) {
+    const std::size_t old_size = text.size();
     if (const auto& prefix = rules_->continuation; prefix && started_) {
       piece = piece.starts_with(*prefix) ? piece.substr(prefix->size()) : concat(" ", piece);
     }
@@ -55,7 +59,7 @@ class Detokenizer {
     } else if (const auto byte = rules_->bytes == DecodingRules::Bytes::fallback ? byte_of(piece) : std::nullopt) {
       held_ += *byte;
     } else {
-      finish(text);
+      give_up_character(text);
       held_ += piece;
     }
 
@@ -71,6 +75,7 @@ class Detokenizer {
       rest.remove_prefix(next.size);
     }
     held_.erase(0, held_.size() - rest.size());
+    clean_up(text, old_size, false);
   }
 
   /// The bytes of a piece that is not the first, if the rules put nothing between pieces.
@@ -81,13 +86,26 @@ class Detokenizer {
     return byte ? std::string(1, *byte) : piece;
   }
 
-  /// Gives up on an unfinished character.
+  /// Appends all that was held back, and gives up on an unfinished character.
   void finish(std::string& text) {
+    const std::size_t old_size = text.size();
+    give_up_character(text);
+    clean_up(text, old_size, true);
+  }
+
+  /// Drops the whole characters that are held back, for a text that continues a prompt.
+  void drop_held_text() { cleanup_ = {}; }
+
+ private:
+  void give_up_character(std::string& text) {
     if (!held_.empty()) emit_invalid(held_.size(), text);
     held_.clear();
   }
 
- private:
+  void clean_up(std::string& text, std::size_t from, bool last) {
+    if (rules_->cleans_up_spaces) text.replace(from, std::string::npos, cleanup_.push(text.substr(from), last));
+  }
+
   std::string replaced(std::string piece, bool first) const {
     for (const DecodingRules::Replacement& rule : rules_->replacements) {
       piece = replace_all(piece, rule.pattern, first ? rule.content_in_first_piece : rule.content);
@@ -121,6 +139,7 @@ class Detokenizer {
   std::size_t strips_left_;
   bool started_ = false;
   std::string held_;
+  SpaceCleanup cleanup_;
 };
 
 }  // namespace gatefold::detail

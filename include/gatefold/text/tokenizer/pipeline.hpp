@@ -34,24 +34,11 @@ struct TokenizerPipeline final : TextCodec {
   PieceIndex added_ids;
 
   void encode(std::string_view text, std::span<const ByteRange> typed, std::vector<Token>& ids) const override {
-    require_utf8(text);
-    ids.reserve(ids.size() + text.size() / 3);
-    Encoding encoding(*this, text.size(), !typed.empty(), ids);
-    const auto encode_words = [&](TextPart part) { encoding.look_up(0, part); };
-    const auto encode_part = [&](TextPart part) {
-      const std::string rewritten = normalizer.empty() ? "" : normalize_text(normalizer, part.text);
-      const std::string_view normal = normalizer.empty() ? part.text : rewritten;
-      const auto start = static_cast<std::size_t>(part.text.data() - text.data());
-      std::vector<ByteRange> moved;  // found only when needed, which is rare
-      added_after_normalizing.split({normal, part.leads}, ids, encode_words, [&](Token id, ByteRange bytes) {
-        if (!entry(id).control) return false;
-        if (moved.empty()) moved = after_normalizing(part.text, start, typed, normal == part.text);
-        return !overlapping(moved, bytes).empty();
-      });
-    };
-    added_before_normalizing.split({.text = text, .leads = true}, ids, encode_part, [&](Token id, ByteRange bytes) {
-      return entry(id).control && !overlapping(typed, bytes).empty();
-    });
+    run(text, typed, false, ids);
+  }
+
+  void encode_plain(std::string_view text, std::vector<Token>& ids) const override {
+    run(text, {}, splits_special_tokens, ids);
   }
 
   std::optional<Token> find(std::string_view piece) const override {
@@ -126,6 +113,29 @@ struct TokenizerPipeline final : TextCodec {
     WordCache known_;
     std::size_t after_cuts_ = 0;
   };
+
+  void run(std::string_view text, std::span<const ByteRange> typed, bool split_special, std::vector<Token>& ids) const {
+    require_utf8(text);
+    ids.reserve(ids.size() + text.size() / 3);
+    Encoding encoding(*this, text.size(), !typed.empty(), ids);
+    const auto is_split = [&](Token id) { return split_special && entry(id).kind == VocabularyEntry::Kind::special; };
+    const auto encode_words = [&](TextPart part) { encoding.look_up(0, part); };
+    const auto encode_part = [&](TextPart part) {
+      const std::string rewritten = normalizer.empty() ? "" : normalize_text(normalizer, part.text);
+      const std::string_view normal = normalizer.empty() ? part.text : rewritten;
+      const auto start = static_cast<std::size_t>(part.text.data() - text.data());
+      std::vector<ByteRange> moved;  // found only when needed, which is rare
+      added_after_normalizing.split({normal, part.leads}, ids, encode_words, [&](Token id, ByteRange bytes) {
+        if (is_split(id)) return true;
+        if (!entry(id).control) return false;
+        if (moved.empty()) moved = after_normalizing(part.text, start, typed, normal == part.text);
+        return !overlapping(moved, bytes).empty();
+      });
+    };
+    added_before_normalizing.split({.text = text, .leads = true}, ids, encode_part, [&](Token id, ByteRange bytes) {
+      return is_split(id) || (entry(id).control && !overlapping(typed, bytes).empty());
+    });
+  }
 
   /// Where the typed ranges of a part, which begins at `start`, lie once it is normalised.
   [[gnu::cold]] std::vector<ByteRange> after_normalizing(std::string_view part, std::size_t start,

@@ -6,23 +6,32 @@
 #include <map>
 #include <string>
 
+#include "byte_alphabet.hpp"
 #include "json_field.hpp"
 #include "normalizer.hpp"
 #include "pipeline.hpp"
 
 namespace gatefold::detail {
 
-/// Needs the model and the normaliser. Like `tokenizers`, it passes over the ids in the list: a token keeps the id
-/// that it has, and new ones count on from the model's number of pieces.
-inline void read_added_tokens(const TokenizerField& list, TokenizerPipeline& pipeline) {
+/// The byte-level decoder takes each letter of "señor" for one byte. `tokenizers` then gives U+FFFD for the "ñ".
+inline bool is_misread_as_bytes(const std::string& content, bool literal, const TokenizerPipeline& pipeline) {
+  const std::string bytes = unspell_bytes(content);
+  return literal ? bytes != content : count_utf8(bytes) < bytes.size() && !pipeline.model->find(content);
+}
+
+/// Needs the model, the normaliser and the decoder. Like `tokenizers`, it passes over the ids in the list: a token
+/// keeps the id that it has, and new ones count on from the model's number of pieces. `literal` tokens, as GGUF files
+/// have them, stand apart from the model's pieces: each has the id in the list, and decodes to its content as it is.
+inline void read_added_tokens(const TokenizerField& list, bool literal, TokenizerPipeline& pipeline) {
   if (list.is_null()) return;
   std::map<std::size_t, TokenizerField> tokens;  // By id, so that of two with the same content the later holds.
   auto next_id = static_cast<std::size_t>(
       std::ranges::count(pipeline.entries, VocabularyEntry::Kind::ordinary, &VocabularyEntry::kind));
+  const std::size_t end = 2 * (next_id + list.array().size()) + 65'536;  // memory stays in proportion to the file
   list.for_each_item([&](const TokenizerField& token) {
     const std::string& content = token["content"].string();
     if (content.empty()) return;
-    const auto known = pipeline.find(content);
+    const auto known = literal ? static_cast<Token>(token["id"].number_below(end)) : pipeline.find(content);
     const std::size_t id = known ? static_cast<std::size_t>(*known) : next_id++;
     pipeline.added_ids.set(content, static_cast<Token>(id));
     if (token["special"].boolean(false)) grow_to_entry(pipeline.entries, id).kind = VocabularyEntry::Kind::special;
@@ -48,6 +57,9 @@ inline void read_added_tokens(const TokenizerField& list, TokenizerPipeline& pip
                              .single_word = token["single_word"].boolean(false),
                              .lstrip = token["lstrip"].boolean(false),
                              .rstrip = token["rstrip"].boolean(false)});
+    if (pipeline.decoding.bytes == DecodingRules::Bytes::alphabet &&
+        is_misread_as_bytes(entry.piece, literal, pipeline))
+      entry.piece = spell_bytes(entry.piece);
   }
 }
 
