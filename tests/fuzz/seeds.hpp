@@ -47,7 +47,9 @@ inline Files config() {
   const auto beside = detail::Json::parse(R"({
     "generation_config.json": {"do_sample": true, "top_k": 5, "top_p": 0.9, "eos_token_id": [2, 3]},
     "tokenizer_config.json": {"chat_template": [{"name": "default", "template": "{{ eos_token }}"}],
-                              "eos_token": {"content": "</s>"}, "model_max_length": 8},
+                              "eos_token": {"content": "</s>"}, "model_max_length": 8, "add_eos_token": true,
+                              "add_prefix_space": true, "legacy": false, "additional_special_tokens": ["<a>"]},
+    "added_tokens.json": {"<b>": 500},
     "special_tokens_map.json": {"bos_token": "<s>"},
     "sentence_bert_config.json": {"max_seq_length": 8, "do_lower_case": false},
     "config_sentence_transformers.json": {"prompts": {"query": "a "}, "default_prompt_name": "query"},

@@ -99,10 +99,14 @@ void read_config(std::string_view bytes) {
   static_cast<void>(model_type(as_file(bytes, folder / "config.json")));
 
   const detail::Json json = detail::read_json(folder / "config.json");
-  for (const char* name :
-       {"generation_config.json", "tokenizer_config.json", "special_tokens_map.json", "sentence_bert_config.json",
-        "config_sentence_transformers.json", "modules.json", "model.safetensors.index.json"}) {
+  for (const char* name : {"generation_config.json", "tokenizer_config.json", "special_tokens_map.json",
+                           "added_tokens.json", "sentence_bert_config.json", "config_sentence_transformers.json",
+                           "modules.json", "model.safetensors.index.json"}) {
     if (json.contains("files") && json["files"].contains(name)) as_file(json["files"][name].dump(), folder / name);
+  }
+  if (exists(folder / "tokenizer_config.json")) {
+    copy(tokenizer_file("llama2"), folder);
+    message_from([&] { use_tokenizer(Tokenizer(folder)); });
   }
   static const auto weights = seeds::paths("families", "model.safetensors");
   for (const std::filesystem::path& file : weights) {

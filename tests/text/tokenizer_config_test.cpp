@@ -139,13 +139,6 @@ TEST_CASE("a stream that cleans up spaces gives none of the prompt's text") {
   CHECK(streamed_text(tokenizer, tokenizer.encode("a n"), tokenizer.encode("ut , a ")) == "ut, a ");
 }
 
-TEST_CASE("an added token with accents decodes to its own text") {
-  const Tokenizer tokenizer =
-      Configured("byte_level", R"({"added_tokens_decoder": {"331": {"content": "se\u00f1or"}}})").open();
-  CHECK(tokenizer.encode("se\u00f1or") == Ids{331});
-  CHECK(tokenizer.decode(Ids{331}) == "se\u00f1or");
-}
-
 // NOLINTBEGIN(bugprone-use-after-move)
 TEST_CASE("a tokenizer, a stream and a template still work after they were moved from") {
   Tokenizer tokenizer(tokenizer_file("byte_level"));

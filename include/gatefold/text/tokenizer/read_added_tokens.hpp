@@ -13,12 +13,6 @@
 
 namespace gatefold::detail {
 
-/// The byte-level decoder takes each letter of "señor" for one byte. `tokenizers` then gives U+FFFD for the "ñ".
-inline bool is_misread_as_bytes(const std::string& content, bool literal, const TokenizerPipeline& pipeline) {
-  const std::string bytes = unspell_bytes(content);
-  return literal ? bytes != content : count_utf8(bytes) < bytes.size() && !pipeline.model->find(content);
-}
-
 /// Needs the model, the normaliser and the decoder. Like `tokenizers`, it passes over the ids in the list: a token
 /// keeps the id that it has, and new ones count on from the model's number of pieces. `literal` tokens, as GGUF files
 /// have them, stand apart from the model's pieces: each has the id in the list, and decodes to its content as it is.
@@ -57,9 +51,9 @@ inline void read_added_tokens(const TokenizerField& list, bool literal, Tokenize
                              .single_word = token["single_word"].boolean(false),
                              .lstrip = token["lstrip"].boolean(false),
                              .rstrip = token["rstrip"].boolean(false)});
-    if (pipeline.decoding.bytes == DecodingRules::Bytes::alphabet &&
-        is_misread_as_bytes(entry.piece, literal, pipeline))
-      entry.piece = spell_bytes(entry.piece);
+    // The byte-level decoder would take each letter of "señor" for one byte.
+    const bool spelled = pipeline.decoding.bytes == DecodingRules::Bytes::alphabet;
+    if (literal && spelled && unspell_bytes(entry.piece) != entry.piece) entry.piece = spell_bytes(entry.piece);
   }
 }
 

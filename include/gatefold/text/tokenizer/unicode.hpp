@@ -75,21 +75,13 @@ inline std::size_t count_ascii(std::string_view text) {
   return count;
 }
 
-/// How many bytes at the start of `text` are valid UTF-8.
-inline std::size_t count_utf8(std::string_view text) {
-  std::size_t at = count_ascii(text);
-  for (; at < text.size(); at += count_ascii(text.substr(at))) {
-    const Utf8Char next = first_char(text.substr(at));
-    if (next.status != Utf8Char::Status::whole) break;
-    at += next.size;
-  }
-  return at;
-}
-
 /// Throws `InputError` unless `text` is UTF-8.
 inline void require_utf8(std::string_view text, std::string_view subject = "the text") {
-  if (const std::size_t at = count_utf8(text); at < text.size())
-    fail<InputError>(subject, " is not valid UTF-8 at byte ", at);
+  for (std::size_t at = count_ascii(text); at < text.size(); at += count_ascii(text.substr(at))) {
+    const Utf8Char next = first_char(text.substr(at));
+    if (next.status != Utf8Char::Status::whole) fail<InputError>(subject, " is not valid UTF-8 at byte ", at);
+    at += next.size;
+  }
 }
 
 inline void append_char(std::string& text, char32_t code) {
