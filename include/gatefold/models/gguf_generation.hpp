@@ -76,6 +76,7 @@ namespace gatefold::detail {
     if (const Json* value = keys.find(concat("general.sampling.", name))) sampling[name] = *value;
   }
   if (const Json* order = keys.find("general.sampling.sequence")) sampling["sampler_sequence"] = *order;
+  if (const Json* banned = keys.find("tokenizer.ggml.suppress_tokens")) sampling["suppress_tokens"] = *banned;
   return sampling;
 }
 
