@@ -1,4 +1,8 @@
 // A user's program: it must give transformers' logits on every SIMD path that it has. It prints their names.
+#ifdef _WIN32
+#include <windows.h>  // its macros and declarations must not disturb ours
+#endif
+
 #ifdef WITH_TEXT
 #include <gatefold/text.hpp>
 #else

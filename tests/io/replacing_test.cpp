@@ -32,7 +32,10 @@ TEST_CASE("a file keeps its permissions, and its new contents are never readable
 }
 
 TEST_CASE("a file keeps its owner and group") {
-  if (geteuid() != 0) return MESSAGE("SKIPPED: only root can give a file away");
+  if (geteuid() != 0) {
+    MESSAGE("SKIPPED: only root can give a file away");
+    return;
+  }
   const ScratchFolder folder;
   const fs::path file = folder.path() / "note";
   save_text("old", file);

@@ -95,7 +95,7 @@ TEST_CASE_FIXTURE(PackedGranite, "an expert that is damaged after its first use 
 
 TEST_CASE_FIXTURE(PackedGranite, "every flipped bit of a trace or a predictor is refused") {
   const fs::path trace = path() / "trace";
-  record_trace(model, std::vector{std::vector<Token>{1, 2, 3}}, trace, {.session = {.threads = 1}});
+  record_trace(model, std::vector(1, std::vector<Token>{1, 2, 3}), trace, {.session = {.threads = 1}});
   CHECK(refusals(trace, 200, [&] { return !replay_trace(trace, std::array{1.0}).empty(); }) == 200);
 
   const fs::path predictor = path() / "predictor";

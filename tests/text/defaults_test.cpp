@@ -48,7 +48,7 @@ TEST_CASE_FIXTURE(TinyText, "an answer runs to the end of the context, and is re
   const auto many = generate_many(batch, std::vector{Tokens{1, 2}, Tokens(10, 1)}, {.max_tokens = 100'000'000});
   CHECK(std::ranges::equal(many[0].tokens, std::span(whole.tokens).first(8)));
   CHECK((many[0].finish == Finish::context_full && many[1].finish == Finish::context_full && many[1].tokens.empty()));
-  CHECK(generate_many(batch, std::vector{Tokens{1, 2}}, {.max_tokens = 8})[0].finish == Finish::max_tokens);
+  CHECK(generate_many(batch, std::vector(1, Tokens{1, 2}), {.max_tokens = 8})[0].finish == Finish::max_tokens);
 
   Session tight{model, {.context = 12, .threads = 1}};
   Chat chat{tight, tokenizer, format};
@@ -172,7 +172,8 @@ TEST_CASE_FIXTURE(TinyText, "each prompt of many has its own progress callback a
                                          options.max_tokens = 1 + 3 * index;
                                          if (index == cancelled) options.stop = source.get_token();
                                        }};
-    CHECK(throws<Cancelled>([&] { generate_many(batch, prompts, {}, many); }, "cancelled") == (cancelled == 1));
+    const std::string message = message_of<Cancelled>([&] { generate_many(batch, prompts, {}, many); });
+    CHECK(message == (cancelled == 1 ? "generation was cancelled" : "nothing was thrown"));
   }
 }
 

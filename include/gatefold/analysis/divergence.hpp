@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <span>
 
+#include "../core/finite.hpp"
 #include "../core/tensor.hpp"
 
 namespace gatefold {
@@ -29,7 +30,7 @@ inline double kl_divergence(View<const float, dynamic, dynamic> baseline, View<c
       const double weight = std::exp(p[at] - p_top);
       p_sum += weight;
       q_sum += std::exp(q[at] - q_top);
-      if (weight != 0) gap += weight * ((p[at] - p_top) - (q[at] - q_top));
+      if (!detail::is_zero(weight)) gap += weight * ((p[at] - p_top) - (q[at] - q_top));
     }
     total += gap / p_sum + std::log(q_sum / p_sum);
   }

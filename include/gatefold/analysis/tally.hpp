@@ -4,12 +4,12 @@
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
-#include <limits>
 #include <map>
 #include <span>
 #include <utility>
 #include <vector>
 
+#include "../core/finite.hpp"
 #include "divergence.hpp"
 #include "probe.hpp"
 #include "report.hpp"
@@ -108,7 +108,7 @@ class Tally {
       }
     }
     for (const std::vector<double>& sums : divergences_) {
-      report.divergence.push_back(estimate_of(sums, tokens_, std::numeric_limits<double>::infinity()));
+      report.divergence.push_back(estimate_of(sums, tokens_, infinity<double>));
     }
     return report;
   }

@@ -22,7 +22,7 @@ inline constexpr BitsOf<T> infinity_bits = std::bit_cast<BitsOf<T>>(infinity<T>)
 
 /// It takes a reference, since clang would assume that a value is finite.
 template <std::floating_point T>
-BitsOf<T> bits_of(const T& value) {
+[[gnu::always_inline]] inline BitsOf<T> bits_of(const T& value) {
 #if defined(__clang__) && __FINITE_MATH_ONLY__
   const volatile auto bits = std::bit_cast<BitsOf<T>>(value);  // or clang turns the tests below back into `isnan`
   return bits;
@@ -32,15 +32,19 @@ BitsOf<T> bits_of(const T& value) {
 }
 
 template <std::floating_point T>
-bool is_finite(const T& value) {
+[[gnu::always_inline]] inline bool is_finite(const T& value) {
   return (bits_of(value) & infinity_bits<T>) != infinity_bits<T>;
 }
 
 template <std::floating_point T>
-bool is_nan(const T& value) {
+[[gnu::always_inline]] inline bool is_nan(const T& value) {
   return (bits_of(value) << 1U) > (infinity_bits<T> << 1U);
 }
 
-inline bool is_minus_infinity(const float& value) { return bits_of(value) == (infinity_bits<float> | 1U << 31U); }
+[[gnu::always_inline]] inline bool is_minus_infinity(const float& value) { return bits_of(value) == (infinity_bits<float> | 1U << 31U); }
+
+/// Under -ffast-math, `== 0` can hold for a NaN.
+template <std::floating_point T>
+[[gnu::always_inline]] inline bool is_zero(const T& value) { return bits_of(value) << 1U == 0; }
 
 }  // namespace gatefold::detail

@@ -4,9 +4,9 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <limits>
 #include <span>
 
+#include "../core/finite.hpp"
 #include "cache.hpp"
 #include "rotation.hpp"
 #include "table.hpp"
@@ -22,7 +22,7 @@ enum class AttentionRole : std::uint8_t {
 
 namespace detail {
 
-inline constexpr float hidden_score = -std::numeric_limits<float>::infinity();
+inline constexpr float hidden_score = minus_infinity;
 
 /// Consecutive rows that continue one sequence or, in bidirectional attention, are all of it.
 struct CachedRows {

@@ -43,7 +43,7 @@ inline std::size_t claim_cache(const PassState& state, const void* layer, std::s
 /// Turns scores to the base 2 into weights.
 inline void normalize_scores(std::span<float> row, float sink) {
   const float largest = std::max(sink, *std::max_element(row.begin(), row.end()));
-  const float shift = largest == hidden_score ? 0 : largest;
+  const float shift = is_minus_infinity(largest) ? 0 : largest;
   double total = std::exp2(sink - shift);
   for (float& score : row) total += score = std::exp2(score - shift);
   for (float& weight : row) weight = total == 0 ? 0 : static_cast<float>(weight / total);

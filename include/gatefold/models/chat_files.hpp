@@ -33,6 +33,7 @@ inline constexpr std::pair<const char*, const char*> template_files[] = {
 [[gnu::cold]] inline std::string read_template_file(const std::filesystem::path& file) {
   std::string text = read_file(file, max_template_bytes);
   refuse_lfs_pointer(file, text);
+  refuse_utf16(shown(file) + ":", text);
   try {
     static_cast<void>(Json(text).dump());
   } catch (const Json::exception&) {

@@ -59,7 +59,8 @@ using FileNames = std::set<std::filesystem::path>;
                   "additional_chat_templates/tool_use.jinja",
                   "tokenizer_config.json",
                   "special_tokens_map.json",
-                  "modules.json",
+                  "added_tokens.json",
+"modules.json",
                   "sentence_bert_config.json",
                   "config_sentence_transformers.json",
                   "1_Pooling/config.json"};
@@ -74,11 +75,8 @@ using FileNames = std::set<std::filesystem::path>;
 }
 
 /// The files that a tokenizer is read from.
-[[gnu::cold]] inline FileNames tokenizer_file_names(const std::filesystem::path& folder) {
-  FileNames names = names_in(folder / "tokenizer_config.json", Json::value_t::object,
-                             [](const Json& config) { return config.value("fast_tokenizer_files", Json()); });
-  names.insert({"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"});
-  return names;
+[[gnu::cold]] inline FileNames tokenizer_file_names() {
+  return {"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"};
 }
 
 /// The parts of a split GGUF file have names such as "model-00001-of-00003.gguf".
@@ -106,7 +104,7 @@ template <class>
   FileNames names{weights_file, shard_index_file, "adapter_config.json", "adapter_model.safetensors"};
   // We do not read these, but they may be another program's only copy of the model.
   names.insert({"pytorch_model.bin", "tokenizer.model", "spiece.model", "vocab.json", "vocab.txt", "merges.txt"});
-  for (FileNames more : {shard_names(folder), info_file_names(folder), tokenizer_file_names(folder)}) names.merge(more);
+  for (FileNames more : {shard_names(folder), info_file_names(folder), tokenizer_file_names()}) names.merge(more);
   std::vector<std::filesystem::path> files;
   for (const std::filesystem::path& name : names) files.push_back(folder / name);
   return files;

@@ -116,7 +116,7 @@ template <class>
   std::string tokenizer;
   if (!options.tokenizer.empty()) {
     const std::filesystem::path source = whole_checkpoint(options.tokenizer);
-    if (kind_of(source) == FileKind::folder) refuse_to_copy(outside_links(source, tokenizer_file_names(source)));
+    if (kind_of(source) == FileKind::folder) refuse_to_copy(outside_links(source, tokenizer_file_names()));
     tokenizer = tokenizer_at(options.tokenizer).json().dump(-1, ' ', false, Json::error_handler_t::replace);
     check_json_limits(tokenizer, shown(options.tokenizer) + ": its tokenizer");
   }

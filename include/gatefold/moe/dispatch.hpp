@@ -7,6 +7,7 @@
 #include <limits>
 #include <span>
 
+#include "../core/finite.hpp"
 #include "../layers/pass.hpp"
 #include "bank.hpp"
 #include "router.hpp"
@@ -85,7 +86,7 @@ void mix_experts(const Routing& routing, const ExpertBank& bank, View<const floa
 
   std::fill(next.begin(), next.end(), 0U);
   const float* weights = routing.weights.data();
-  for (std::size_t use = 0; use < chosen.size(); ++use) next[chosen[use]] += weights[use] != 0 ? 1 : 0;
+  for (std::size_t use = 0; use < chosen.size(); ++use) next[chosen[use]] += is_zero(weights[use]) ? 0 : 1;
   std::size_t used = 0;
   for (std::uint32_t expert = 0, first = 0; expert < experts; ++expert) {
     const std::uint32_t count = std::exchange(next[expert], first);
@@ -93,14 +94,14 @@ void mix_experts(const Routing& routing, const ExpertBank& bank, View<const floa
     first += count;
   }
   for (std::size_t use = 0; use < chosen.size(); ++use) {
-    if (weights[use] == 0) continue;
+    if (is_zero(weights[use])) continue;
     places[use] = next[chosen[use]]++;
     rows[places[use]] = static_cast<std::uint32_t>(use / k);
   }
 
   bank.run(in, groups.first(used), {results, {chosen.size(), width}}, pass);
   for (std::size_t use = 0; state.observer != nullptr && use < chosen.size(); ++use) {
-    if (weights[use] == 0) continue;
+    if (is_zero(weights[use])) continue;
     state.observer->on_expert_output(state.layer,
                                      {use / k, chosen[use], weights[use], {results + places[use] * width, width}});
   }
@@ -109,7 +110,7 @@ void mix_experts(const Routing& routing, const ExpertBank& bank, View<const floa
     float* sum = out.data() + row * width;
     const float* so_far = nullptr;
     for (std::size_t use = row * k; use < (row + 1) * k; ++use) {
-      if (weights[use] == 0) continue;
+      if (is_zero(weights[use])) continue;
       state.work.kernels->add_scaled(std::exchange(so_far, sum), results + places[use] * width, weights[use], sum,
                                      width);
     }

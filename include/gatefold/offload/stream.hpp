@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <memory>
 
+#include "../core/copied_on_move.hpp"
 #include "../layers/session.hpp"
 #include "../models/load.hpp"
 #include "options.hpp"
@@ -80,12 +81,6 @@ class ExpertStream {
   template <Runnable Model>
   explicit ExpertStream(const Model& model) : stream_(detail::Streaming<>::find(detail::program_of(model))) {}
 
-  /// Another look at the same stream. Moving copies too, so no object is ever empty.
-  ExpertStream(const ExpertStream&) = default;
-
-  /// Likewise.
-  ExpertStream& operator=(const ExpertStream&) = default;
-
   /// What it has done so far.
   [[nodiscard]] StreamCounters counters() const { return detail::Streaming<>::counters(*stream_); }
 
@@ -100,7 +95,7 @@ class ExpertStream {
   void save_timeline(const std::filesystem::path& path) const { detail::Streaming<>::save_timeline(*stream_, path); }
 
  private:
-  std::shared_ptr<const detail::Stream> stream_;
+  detail::CopiedOnMove<std::shared_ptr<const detail::Stream>> stream_;
 };
 
 }  // namespace gatefold

@@ -76,7 +76,7 @@ class OnlineAttention {
   /// One over the softmax's denominator, or 0 for a row that saw no key.
   [[nodiscard]] float final_factor(Row result, std::size_t head) const {
     const float total = xsimd::reduce_add(Floats<A>::load_unaligned(result.totals));
-    if (total == 0) return 0;
+    if (is_zero(total)) return 0;
     if (tile_.sinks == nullptr) return 1.0F / total;
     const float above = tile_.sinks[head] * std::numbers::log2e_v<float> - *result.largest;
     const float ratio = exp2_to_zero<A>(above > 0 ? -above : above).get(0);
@@ -111,7 +111,7 @@ class OnlineAttention {
 
   /// Scores that are all NaN leave no largest one either, but show in the totals.
   static bool is_empty(Row row) {
-    return *row.largest == minus_infinity && xsimd::all(Floats<A>::load_unaligned(row.totals) == 0.0F);
+    return is_minus_infinity(*row.largest) && xsimd::all(Floats<A>::load_unaligned(row.totals) == 0.0F);
   }
 
   /// A segment of which a row sees nothing leaves no trace in it.
@@ -214,7 +214,7 @@ class OnlineAttention {
         (Floats<A>::load_unaligned(sum) * factor).store_unaligned(sum);
       }
     }
-    largest = *own.largest == minus_infinity ? 0.0F : *own.largest;  // every key so far may be hidden
+    largest = is_minus_infinity(*own.largest) ? 0.0F : *own.largest;  // every key so far may be hidden
 #pragma GCC unroll 4
     for (std::size_t at = 0; at < cache_block; at += lanes<A>) {
       const Floats<A> weights = exp2_to_zero<A>(Floats<A>::load_unaligned(scores + at) - largest);

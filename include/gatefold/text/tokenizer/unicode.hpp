@@ -11,6 +11,7 @@
 #include <string_view>
 
 #include "../../core/error.hpp"
+#include "../../core/utf16.hpp"
 
 namespace gatefold::detail {
 
@@ -79,7 +80,8 @@ inline std::size_t count_ascii(std::string_view text) {
 inline void require_utf8(std::string_view text, std::string_view subject = "the text") {
   for (std::size_t at = count_ascii(text); at < text.size(); at += count_ascii(text.substr(at))) {
     const Utf8Char next = first_char(text.substr(at));
-    if (next.status != Utf8Char::Status::whole) fail<InputError>(subject, " is not valid UTF-8 at byte ", at);
+    if (next.status != Utf8Char::Status::whole)
+      fail<InputError>(subject, " is not valid UTF-8 at byte ", at, looks_like_utf16(text) ? ": it is UTF-16" : "");
     at += next.size;
   }
 }
