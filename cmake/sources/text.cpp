@@ -10,7 +10,8 @@ namespace gatefold::detail {
 
 template std::shared_ptr<const TextCodec> read_tokenizer(const std::filesystem::path&);
 template std::shared_ptr<const TextCodec> unpack_tokenizer(std::span<const std::byte>);
-template EmbedOptions with_sentence_config(EmbedOptions, const ModelInfo&, const Tokenizer&);
+template EmbedSettings embed_settings(const EmbedOptions&, const ModelInfo&, const Tokenizer&);
+template EncodedText encode_to_embed(const Tokenizer&, const std::string&, const EmbedSettings&);
 template Sampling read_sampling(const ModelInfo&);
 template TokenScores score_tokens(std::span<const float>, Token, std::size_t);
 template ChatFormat read_chat_format(const std::string&, std::string_view, std::string_view);

@@ -5,7 +5,7 @@
 #include "program.hpp"
 
 int main(int argc, char** argv) {
-  Program program("embed", "Writes the tensor `embeddings`: for each line of a file, a row of length 1.");
+  Program program("embed", "Writes the tensor `embeddings`: a row for each line of a file.");
   std::filesystem::path text;
   std::filesystem::path out;
   gf::EmbedOptions options{.progress = progress_bar("embedding")};
@@ -13,6 +13,8 @@ int main(int argc, char** argv) {
   program.flags.add_option("--out", out, "The safetensors file to write")->required();
   program.flags.add_option("--max-tokens", options.max_tokens, "Cuts longer lines (default: the checkpoint's length)")
       ->check(is_count);
+  program.flags.add_flag("--normalize,!--no-normalize", options.normalize,
+                         "Whether each row is scaled to length 1 (default: as the checkpoint says)");
 
   return program.run(argc, argv, [&] {
     program.check_outputs({out}, {text});

@@ -49,9 +49,12 @@ inline Files config() {
     "tokenizer_config.json": {"chat_template": [{"name": "default", "template": "{{ eos_token }}"}],
                               "eos_token": {"content": "</s>"}, "model_max_length": 8},
     "special_tokens_map.json": {"bos_token": "<s>"},
-    "sentence_bert_config.json": {"max_seq_length": 8, "do_lower_case": false},
+    "sentence_bert_config.json": {"max_seq_length": 8, "do_lower_case": true, "processing_kwargs": {"text": {}}},
     "config_sentence_transformers.json": {"prompts": {"query": "a "}, "default_prompt_name": "query"},
-    "modules.json": [{"type": "sentence_transformers.models.Pooling"}]})");
+    "modules.json": [{"name": "0", "path": "", "type": "sentence_transformers.models.Transformer"},
+                     {"name": "1", "path": "1_Pooling", "type": "sentence_transformers.models.Pooling"},
+                     {"name": "2", "path": "2_Normalize", "type": "sentence_transformers.models.Normalize"}],
+    "1_Pooling/config.json": {"pooling_mode": ["mean", "max"], "include_prompt": false}})");
   Files all;
   for (const auto& file : paths("families", "config.json")) {
     detail::Json json = detail::read_json(file);

@@ -95,13 +95,13 @@ void read_gguf(std::string_view bytes) {
 void read_config(std::string_view bytes) {
   const std::filesystem::path folder = scratch() / "checkpoint";
   remove_all(folder);
-  create_directory(folder);
+  create_directories(folder / "1_Pooling");
   static_cast<void>(model_type(as_file(bytes, folder / "config.json")));
 
   const detail::Json json = detail::read_json(folder / "config.json");
   for (const char* name :
        {"generation_config.json", "tokenizer_config.json", "special_tokens_map.json", "sentence_bert_config.json",
-        "config_sentence_transformers.json", "modules.json", "model.safetensors.index.json"}) {
+        "config_sentence_transformers.json", "modules.json", "1_Pooling/config.json", "model.safetensors.index.json"}) {
     if (json.contains("files") && json["files"].contains(name)) as_file(json["files"][name].dump(), folder / name);
   }
   static const auto weights = seeds::paths("families", "model.safetensors");

@@ -100,10 +100,6 @@ TEST_CASE_FIXTURE(SentenceModel, "the files of later sentence-transformers give 
   for (std::string& text : texts) text.insert(0, "dog: ");
   CHECK(error_of(found.rows, expected(14, Pooling::mean)) < f32_error);
   CHECK(same_bits(embedded(path(), {.prefix = ""}).rows, found.rows));
-  write("config_sentence_transformers.json", R"({"truncate_dim": 8})");
-  CHECK_REFUSED(UnsupportedError, "truncate_dim", embedded(path()));
-  tokenizer = tiny_tokenizer("t5");
-  CHECK_REFUSED(UnsupportedError, "do_lower_case", embedded(path()));
 }
 
 TEST_CASE("a decoder with bidirectional attention cannot generate") {
@@ -114,8 +110,8 @@ TEST_CASE("a decoder with bidirectional attention cannot generate") {
 }
 
 TEST_CASE_FIXTURE(SentenceModel, "what cannot be embedded, or generate, is refused with the cause") {
-  write("1_Pooling/config.json", R"({"pooling_mode_max_tokens": true})");
-  CHECK_REFUSED(UnsupportedError, "pooling_mode_max_tokens", embedded(path()));
+  write("1_Pooling/config.json", R"({"pooling_mode": "median"})");
+  CHECK_REFUSED(UnsupportedError, "pooling_mode", embedded(path()));
   texts[1] = "\xff";
   CHECK_REFUSED(InputError, "texts[1]: ", embedded(path(), {.pooling = Pooling::mean}));
   write("modules.json", R"([{"type": "sentence_transformers.models.Dense"}])");

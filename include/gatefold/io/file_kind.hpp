@@ -32,6 +32,13 @@ inline FileKind kind_of(const std::filesystem::path& path) {
   return FileKind::other;
 }
 
+/// Throws `UnsupportedError` if the folder has a PEFT adapter, which transformers applies whenever it finds one.
+inline void refuse_adapter(const std::filesystem::path& folder) {
+  if (!is_present(folder / "adapter_config.json")) return;
+  fail<UnsupportedError>(shown(folder), ": holds a PEFT adapter (adapter_config.json), which gatefold does not apply; ",
+                         "merge it into its base model with PEFT's merge_and_unload, and save that to a new folder");
+}
+
 /// The folder of a config.json, and otherwise the path itself. Throws `FileError` for one file of a folder's weights,
 /// since the folder may have others in its place.
 inline std::filesystem::path whole_checkpoint(const std::filesystem::path& path) {
@@ -39,6 +46,7 @@ inline std::filesystem::path whole_checkpoint(const std::filesystem::path& path)
   if (!is_regular_file(path, ignored)) return path;
   std::filesystem::path folder = absolute(path, ignored).parent_path();
   if (path.filename() == "config.json") return folder;
+  if (path.stem() == "adapter_config" || path.stem() == "adapter_model") refuse_adapter(folder);
   if (path.extension() == ".safetensors" || path.filename() == "model.safetensors.index.json") {
     fail<FileError>(
         shown(path),
@@ -49,9 +57,11 @@ inline std::filesystem::path whole_checkpoint(const std::filesystem::path& path)
   return path;
 }
 
-/// The path of a file in a checkpoint's folder. Throws `FileError` if the folder has a GGUF file in its place.
+/// The path of a file in a checkpoint's folder. If it is missing, throws `UnsupportedError` for an adapter's folder,
+/// and `FileError` if the folder has a GGUF file in its place.
 inline std::filesystem::path file_of(const std::filesystem::path& folder, std::string_view name) {
   if (is_present(folder / name)) return folder / name;
+  refuse_adapter(folder);
   std::error_code ignored;
   for (const auto& entry : std::filesystem::directory_iterator(folder, ignored)) {
     if (entry.path().extension() != ".gguf") continue;

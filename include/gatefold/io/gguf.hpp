@@ -188,10 +188,15 @@ class GgufReader {
   std::uint64_t values_left_ = max_values;
 };
 
-/// Reads a file or, given any part of a split model, all its parts. Throws `FileError`.
+/// Reads a file or, given any part of a split model, all its parts. Throws `FileError`, or `UnsupportedError` for an
+/// adapter.
 template <class = void>
 [[gnu::cold]] Gguf read_gguf(const std::filesystem::path& path) {
   Gguf whole = std::move(GgufReader(path).gguf);
+  if (whole.metadata.value("general.type", Json()) == "adapter") {
+    fail<UnsupportedError>(shown(path), ": is a LoRA adapter (general.type), which gatefold does not apply; ",
+                           "merge it into its base model with llama-export-lora");
+  }
   const auto number = [](const Gguf& part, const char* key) {
     const auto found = part.metadata.find(key);
     return found != part.metadata.end() && found->is_number_integer() ? found->get<std::int64_t>() : 0;

@@ -20,6 +20,7 @@
 #include "../core/system_file.hpp"
 #include "element.hpp"
 #include "file.hpp"
+#include "file_kind.hpp"
 #include "gguf_types.hpp"
 #include "json.hpp"
 #include "safetensors_header.hpp"
@@ -31,8 +32,9 @@ namespace gatefold::detail {
 class TensorFiles {
  public:
   /// Opens a safetensors file, or a folder with `model.safetensors` or else `model.safetensors.index.json`.
-  /// Throws `FileError`, or `UnsupportedError` if the folder has PyTorch's own files only.
+  /// Throws `FileError`, or `UnsupportedError` if the folder has an adapter, or PyTorch's own files only.
   explicit TensorFiles(const std::filesystem::path& path) {
+    if (!path.empty()) refuse_adapter(path);
     std::error_code ignored;
     if (!is_directory(path, ignored)) {
       tensors_ = open(path);

@@ -46,6 +46,7 @@ struct CheckpointParts {
 };
 
 inline CheckpointParts open_folder(const std::filesystem::path& folder) {
+  std::string sentence = read_sentence_files(folder);  // they may say that the model is elsewhere
   Config config = read_config(file_of(folder, "config.json"));
   static_cast<void>(describe(config));  // a family that we lack is the cause to name, not its files
   if (config.find("transformers_weights") != nullptr) config.unsupported("transformers_weights");
@@ -53,8 +54,7 @@ inline CheckpointParts open_folder(const std::filesystem::path& folder) {
   TensorFiles files(folder);
   files.join_mxfp4();
   Config generation = is_present(file) ? read_config(file) : Config(generation_keys_of(config), config.subject());
-  return {std::move(config),           std::move(generation),  std::move(files), false,
-          read_sentence_files(folder), read_chat_files(folder)};
+  return {std::move(config), std::move(generation), std::move(files), false, std::move(sentence), read_chat_files(folder)};
 }
 
 [[gnu::cold]] inline CheckpointParts open_gguf(const std::filesystem::path& path) {
@@ -98,6 +98,7 @@ class Checkpoint : CheckpointParts {
  public:
   explicit Checkpoint(const std::filesystem::path& path)
       : CheckpointParts(open(whole_checkpoint(path))), path_(path), blueprint_(describe(config)) {
+    if (blueprint_.family.lineage == Lineage::bert) add_tokenizer_length(sentence_config, whole_checkpoint(path));
     const StoredTensor* embedding = nullptr;
     for (const std::string& name : blueprint_.embedding_tensors) {
       const StoredTensor* copy = files.find(name);
@@ -166,7 +167,7 @@ class Checkpoint : CheckpointParts {
       return blueprint_.has_bias(optional) ? Need::required : Need::absent;
     };
     const auto may_remain = [&](const std::string& tensor) {
-      if (gguf && tensor == gguf_rope_divisors) return true;
+      if (gguf && is_spare_in_gguf(tensor)) return true;
       if (starts_as_any(blueprint_.unused, tensor)) return true;
       return std::ranges::any_of(names, [&](const Placement& name) {
         auto match = match_start(name.tensor, tensor);

@@ -32,6 +32,11 @@ class Config {
     return found == json_.end() || found->is_null() ? nullptr : &*found;
   }
 
+  /// Throws `UnsupportedError` if the key is there with another value than the only one that we implement.
+  void require(std::string_view key, const Json& only) const {
+    if (find(key) != nullptr && *find(key) != only) unsupported(key, only.dump());
+  }
+
   [[nodiscard]] std::size_t size(std::string_view key, std::size_t fallback, std::size_t least = 1) const {
     const Json* value = find(key);
     return value == nullptr ? fallback : whole(key, *value, least);

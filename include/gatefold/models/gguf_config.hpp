@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
+#include <functional>
 #include <set>
 #include <string>
 #include <string_view>
@@ -14,15 +15,31 @@
 #include "describe.hpp"
 #include "gguf_generation.hpp"
 #include "gguf_names.hpp"
+#include "gguf_spare_keys.hpp"
 
 namespace gatefold::detail {
+
+/// Some sizes may be a list with one for each layer. Throws `UnsupportedError` unless they are all the same.
+[[gnu::cold]] inline Config with_one_size_for_all_layers(Json metadata, const std::string& subject) {
+  const Json architecture = metadata.value("general.architecture", Json());
+  for (const char* name : {"feed_forward_length", "attention.head_count", "attention.head_count_kv",
+                           "expert_used_count", "expert_feed_forward_length"}) {
+    const auto sizes = metadata.find(concat(architecture.is_string() ? architecture.get<std::string>() : "", ".", name));
+    if (sizes == metadata.end() || !sizes->is_array() || sizes->empty()) continue;
+    if (std::adjacent_find(sizes->begin(), sizes->end(), std::not_equal_to<>()) != sizes->end()) {
+      Config(metadata, subject).unsupported(sizes.key(), "one size for all layers");
+    }
+    *sizes = Json(sizes->front());
+  }
+  return {std::move(metadata), subject};
+}
 
 template <class = void>
 class GgufConfig {
  public:
-  GgufConfig(Json metadata, const StoredTensors& tensors, std::string subject)
+  GgufConfig(Json metadata, const StoredTensors& tensors, const std::string& subject)
       : tensors_(tensors),
-        keys_(std::move(metadata), std::move(subject)),
+        keys_(with_one_size_for_all_layers(std::move(metadata), subject)),
         prefix_(keys_.text("general.architecture", "") + "."),
         family_(find_family()),
         defaults_(defaults_of(family_)) {
@@ -33,6 +50,7 @@ class GgufConfig {
     if (!family_.experts_key.empty()) read_experts();
     read_settings();
     read_rope();
+    if (family_.windows == Windows::even) read_windows();
     refuse_unread();
     config["eos_token_id"] = gguf_end_tokens(keys_);
     generation = gguf_sampling(keys_);
@@ -96,7 +114,6 @@ class GgufConfig {
     config["head_dim"] = width;
     require_equal("attention.value_length", width);
     if (knows("use_qk_norm")) config["use_qk_norm"] = tensors_.contains("blk.0.attn_q_norm.weight");
-    if (family_.windows == Windows::even) config["sliding_window"] = required("attention.sliding_window");
     if (!knows("partial_rotary_factor") || width == 0) return require_equal("rope.dimension_count", width);
     config["partial_rotary_factor"] =
         static_cast<double>(keys_.size(key("rope.dimension_count"), width)) / static_cast<double>(width);
@@ -126,23 +143,66 @@ class GgufConfig {
     if (knows("shared_expert_intermediate_size")) {
       config["shared_expert_intermediate_size"] =
           keys_.size(key("expert_shared_feed_forward_length"), outputs_of("blk.*.ffn_up_shexp.weight"), 0);
-    } else {
+    } else if (!knows("n_shared_experts")) {
       require_equal("expert_shared_feed_forward_length", 0);
     }
+    read_gating();
     if (family_.router != "SigmoidRouter") return;
     config["n_shared_experts"] = keys_.size(key("expert_shared_count"), 0, 0);
     config["first_k_dense_replace"] = keys_.size(key("leading_dense_block_count"), 0, 0);
-    constexpr std::size_t sigmoid =
-        2;  // without the key, a file with latent attention is DeepSeek-V2's, which has softmax
-    if (keys_.size(key("expert_gating_func"), knows("kv_lora_rank") ? 1 : sigmoid, 0) != sigmoid) {
-      keys_.unsupported(key("expert_gating_func"), "2, the sigmoid of DeepSeek-V3");
+    read_groups();
+  }
+
+  [[gnu::cold]] void read_gating() {
+    enum Gating : std::size_t { unset, softmax, sigmoid, softmax_of_chosen };
+    const std::string name = key("expert_gating_func");
+    const std::size_t gating = keys_.size(name, unset, 0);
+    if (family_.router != "SigmoidRouter") {
+      const bool usual = gating <= softmax || (gating == softmax_of_chosen && family_.expert == "ClampedSwiGLU");
+      if (!usual) keys_.unsupported(name, "1, the softmax");
+      return;
+    }
+    // Without the key, a file with latent attention is DeepSeek-V2's, which has softmax, or else GLM-4.7-Flash's.
+    const Json& layers = config["num_hidden_layers"];
+    const bool implied = !knows("kv_lora_rank") || (config["vocab_size"] == 154880 && (layers == 47 || layers == 48));
+    if (gating != sigmoid && !(gating == unset && implied)) keys_.unsupported(name, "2, the sigmoid of DeepSeek-V3");
+  }
+
+  /// Files of DeepSeek-V3 and R1 are older than the keys for groups. Their 8 of 256 experts tell them from the other
+  /// models of that time, such as Kimi-K2 and Moonlight, which have no groups.
+  [[gnu::cold]] void read_groups() {
+    if (keys_.size(key("expert_group_count"), 0, 0) > 1) {
+      required("expert_group_used_count");
+    } else if (keys_.size(key("expert_group_count"), 0, 0) == 0 && knows("kv_lora_rank") &&
+               required("expert_count") == 256 && required("expert_used_count") == 8) {
+      config["n_group"] = 8;
+      config["topk_group"] = 4;
+    }
+  }
+
+  /// The pattern is a flag for each layer, or a period in which only the last layer has no window.
+  [[gnu::cold]] void read_windows() {
+    config["sliding_window"] = required("attention.sliding_window");
+    for (const char* name : {"attention.key_length_swa", "attention.value_length_swa", "rope.dimension_count_swa"}) {
+      require_equal(name, config["head_dim"]);
+    }
+    keys_.require(key("rope.freq_base_swa"), config["rope_theta"]);
+    const std::string name = key("attention.sliding_window_pattern");
+    const Json* pattern = keys_.find(name);
+    if (pattern == nullptr) return;
+    const std::size_t layers = required("block_count");
+    if (pattern->is_array() && pattern->size() != layers) keys_.refuse(name, concat("a list of ", layers));
+    const std::size_t period = pattern->is_array() ? 0 : keys_.size(name, 0, 0);
+    for (std::size_t layer = 0; layer < layers; ++layer) {
+      const bool full = pattern->is_array() ? is_unset(pattern->at(layer)) : period != 0 && (layer + 1) % period == 0;
+      config["layer_types"].push_back(full ? "full_attention" : "sliding_attention");
     }
   }
 
   [[gnu::cold]] void read_settings() {
     for (const SettingKey& setting : family_.settings) {
       const Json* value = setting.gguf_key.empty() ? nullptr : keys_.find(key(setting.gguf_key));
-      if (value != nullptr && *value != 0) config[setting.key] = *value;  // 0 stands for the default
+      if (value != nullptr && !is_unset(*value)) config[setting.key] = *value;
     }
     // llama.cpp's default is the usual one, and Granite's is 1.
     if (knows("attention_multiplier") && !config.contains("attention_multiplier")) {
@@ -162,7 +222,10 @@ class GgufConfig {
     if (type != "none" && type != "linear" && type != "yarn")
       keys_.unsupported(key("rope.scaling.type"), "none, linear and yarn");
     const double factor = keys_.number(key("rope.scaling.factor"), keys_.number(key("rope.scale_linear"), 0));
-    if (type == "none" || factor == 0 || (factor == 1 && type == "linear")) return;
+    if (type == "none" || factor == 0 || (factor == 1 && type == "linear")) {
+      key("rope.scaling.yarn_log_multiplier");  // it multiplies the logarithm of 1
+      return;
+    }
     config.erase("rope_parameters");
     Json& scaling = config["rope_scaling"];
     scaling["rope_type"] = type;
@@ -179,8 +242,9 @@ class GgufConfig {
     }
     // The converter also puts `attn_factor` there, which transformers ignores. Unlike a gain, that is below 1.
     if (keys_.number(key("rope.scaling.yarn_attn_factor"), 1) < 1) scaling.erase("attention_factor");
-    if (keys_.number(key("rope.scaling.yarn_ext_factor"), 1) != 1)
+    if (const double mix = keys_.number(key("rope.scaling.yarn_ext_factor"), 1); mix != 1 && mix >= 0)  // or unset
       keys_.unsupported(key("rope.scaling.yarn_ext_factor"));
+    if (!knows("kv_lora_rank")) return;
     // A tenth of `mscale_all_dim`, which llama.cpp takes `mscale` to equal.
     if (const double tenth = keys_.number(key("rope.scaling.yarn_log_multiplier"), 0); tenth != 0) {
       scaling["mscale"] = scaling["mscale_all_dim"] = 10 * tenth;
@@ -189,13 +253,11 @@ class GgufConfig {
 
   /// A key of the architecture that nothing has read could change the results. Those of "prism" rotate the weights.
   void refuse_unread() {
-    for (const char* harmless : {"vocab_size", "expert_used_count", "pooling_type",
-                                 "rope.scaling.original_context_length", "rope.scaling.finetuned"}) {
-      key(harmless);
-    }
-    if (!keys_.flag(key("attention.causal"), true)) keys_.unsupported(key("attention.causal"));
+    const std::size_t context = config["max_position_embeddings"];
     for (const auto& [name, value] : keys_.json().template get_ref<const Json::object_t&>()) {
-      if ((name.starts_with(prefix_) || name.starts_with("prism.")) && !read_.contains(name)) keys_.unsupported(name);
+      if (name.starts_with("prism.")) keys_.unsupported(name);
+      if (!name.starts_with(prefix_) || read_.contains(name)) continue;
+      if (!changes_nothing(name.substr(prefix_.size()), value, context)) keys_.unsupported(name);
     }
   }
 

@@ -6,11 +6,19 @@
 #include <vector>
 
 #include "family.hpp"
+#include "names.hpp"
 
 namespace gatefold::detail {
 
 /// Holds Llama 3's scaling of RoPE, as a divisor for each frequency.
 inline constexpr std::string_view gguf_rope_divisors = "rope_freqs.weight";
+
+/// Whether a tensor may be left over. Early converters kept RoPE's frequencies, and the heads for ranking and for
+/// embeddings have no part in the logits.
+inline bool is_spare_in_gguf(std::string_view tensor) {
+  return tensor == gguf_rope_divisors || match_start("blk.*.attn_rot_embd", tensor) || match_start("cls", tensor) ||
+         match_start("dense_2", tensor);
+}
 
 [[gnu::cold]] inline std::vector<Placement> gguf_names(const DecoderShape& shape) {
   constexpr std::pair<const char*, const char*> in_layers[] = {

@@ -4,41 +4,27 @@
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
-#include <cstdint>
-#include <optional>
+#include <set>
 #include <span>
-#include <stop_token>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "../layers/model_info.hpp"
 #include "../layers/session.hpp"
+#include "embed_options.hpp"
 #include "tokenizer.hpp"
 
 #ifndef GATEFOLD_COMPILED_TEXT
-#include "../models/sentence_files.hpp"
+#include "sentence_config.hpp"
+#include "tokenizer/normalizer.hpp"
 #endif
 
 namespace gatefold {
 
-/// How a text's rows become one.
-enum class Pooling : std::uint8_t {
-  mean,   ///< their mean
-  first,  ///< the first, which is BERT's `[CLS]`
-};
-
-/// How texts are embedded. What is not set comes from the checkpoint's sentence-transformers files.
-struct EmbedOptions {
-  std::optional<std::size_t> max_tokens{};  ///< a longer text is cut; never more than the session's context
-  std::optional<Pooling> pooling{};         ///< the mean if the checkpoint does not say
-  std::optional<std::string> prefix{};      ///< goes before each text, such as "query: "
-  Progress progress{};                      ///< counts texts
-  std::stop_token stop{};                   ///< makes the call throw `Cancelled`
-};
-
 /// What `embed` made.
 struct Embeddings {
-  Tensor<float, dynamic, dynamic> rows;  ///< one for each text, of length 1
+  Tensor<float, dynamic, dynamic> rows;  ///< one for each text
   std::size_t max_tokens = 0;            ///< where it cut
   std::size_t truncated = 0;             ///< how many texts were longer
 };
@@ -47,87 +33,102 @@ namespace detail {
 
 /// Fills in what `options` leaves open, as far as the checkpoint says.
 template <class = void>
-EmbedOptions with_sentence_config(EmbedOptions options, const ModelInfo& info, const Tokenizer& tokenizer);
+EmbedSettings embed_settings(const EmbedOptions& options, const ModelInfo& info, const Tokenizer& tokenizer);
+
+/// The ids of the prefix and the text. Throws `InputError`.
+template <class = void>
+EncodedText encode_to_embed(const Tokenizer& tokenizer, const std::string& text, const EmbedSettings& settings);
+
+inline bool is_special_token(const Tokenizer& tokenizer, Token token) {
+  return tokenizer.codec().entry(token).kind == VocabularyEntry::Kind::special;
+}
 
 #ifndef GATEFOLD_COMPILED_TEXT
 template <class>
-[[gnu::cold]] EmbedOptions with_sentence_config(EmbedOptions options, const ModelInfo& info,
-                                                const Tokenizer& tokenizer) {
-  if (info.sentence_config.empty()) return options;
+[[gnu::cold]] EmbedSettings embed_settings(const EmbedOptions& options, const ModelInfo& info,
+                                           const Tokenizer& tokenizer) {
   const std::string subject = "the checkpoint";
-  const Config files(parse_json_object(info.sentence_config, subject), subject);
-  for (const Json& module : files.json().value(modules_file, Json::array())) {
-    const Config keys(module, modules_file);
-    const std::string type = keys.text("type", "");
-    if (!type.ends_with(".Transformer") && !type.ends_with(".Pooling") && !type.ends_with(".Normalize")) {
-      keys.unsupported("type", "Transformer, Pooling and Normalize");
-    }
-  }
-  const Config sentence = files.object(sentence_file);
-  if (sentence.flag("do_lower_case") && tokenizer.encode("THE END") != tokenizer.encode("the end")) {
-    sentence.unsupported("do_lower_case", "it only with a tokenizer that lowers the case itself");
-  }
-  if (!options.max_tokens && sentence.find("max_seq_length") != nullptr)
-    options.max_tokens = sentence.size("max_seq_length");
-  const Config prompts = files.object(prompts_file);
-  const Config pooling = files.object(pooling_file);
-  if (prompts.find("truncate_dim") != nullptr) prompts.unsupported("truncate_dim");
-  if (!options.prefix) options.prefix = prompts.object("prompts").text(prompts.text("default_prompt_name", ""), "");
-  if (!options.prefix->empty() && !pooling.flag("include_prompt", true)) pooling.unsupported("include_prompt");
-  if (options.pooling) return options;
+  const Json files = info.sentence_config.empty() ? Json::object() : parse_json_object(info.sentence_config, subject);
+  EmbedSettings settings = read_sentence_config({files, subject}, options);
+  // Most tokenizers of such models lower the case themselves.
+  settings.lower_case = settings.lower_case && tokenizer.encode("THE END") != tokenizer.encode("the end");
+  return settings;
+}
 
-  // Early files have a flag for each mode, and later ones name it.
-  std::string mode = pooling.text("pooling_mode", "");
-  if (!mode.empty() && mode != "mean" && mode != "cls") pooling.unsupported("pooling_mode", "mean and cls");
-  for (const auto& [key, value] : pooling.json().get_ref<const Json::object_t&>()) {
-    if (!key.starts_with("pooling_mode_") || !pooling.flag(key)) continue;
-    if (!mode.empty() || (key != "pooling_mode_mean_tokens" && key != "pooling_mode_cls_token")) {
-      pooling.unsupported(key, "either the mean or the first token");
+/// Special tokens that the text spells out, such as "[SEP]", stay as they are. Throws `InputError` unless it is UTF-8.
+inline std::string in_lower_case(const Tokenizer& tokenizer, std::string_view text) {
+  const std::vector<Token> tokens = tokenizer.encode(text, {.add_special_tokens = false});
+  std::vector<bool> kept(text.size());
+  for (const Token token : std::set(tokens.begin(), tokens.end())) {
+    if (!is_special_token(tokenizer, token)) continue;
+    const std::string& piece = tokenizer.codec().entry(token).piece;
+    for (std::size_t at = text.find(piece); at < text.size(); at = text.find(piece, at + 1)) {
+      std::fill_n(kept.begin() + static_cast<std::ptrdiff_t>(at), piece.size(), true);
     }
-    mode = key == "pooling_mode_cls_token" ? "cls" : "mean";
   }
-  options.pooling = mode == "cls" ? Pooling::first : Pooling::mean;
-  return options;
+  std::string lowered;
+  for (std::size_t begin = 0, end = 0; begin < text.size(); begin = end) {
+    while (end < text.size() && kept[end] == kept[begin]) ++end;
+    const std::string_view run = text.substr(begin, end - begin);
+    lowered += kept[begin] ? std::string(run) : to_lowercase(run);
+  }
+  return lowered;
+}
+
+template <class>
+EncodedText encode_to_embed(const Tokenizer& tokenizer, const std::string& text, const EmbedSettings& settings) {
+  const std::string whole = settings.lower_case ? in_lower_case(tokenizer, settings.prefix + text) : settings.prefix + text;
+  return tokenizer.encode_at_most(whole, settings.max_tokens, {.add_special_tokens = settings.add_special_tokens});
 }
 #endif
 
-/// Writes the sum of some rows, scaled to length 1.
-inline void pool_rows(const float* rows, std::size_t count, std::span<float> out) {
-  for (std::size_t row = 0; row < count; ++row) {
-    for (float& sum : out) sum += *rows++;
+/// How many rows at the start of each text are left out of its pooling.
+inline std::size_t unpooled_rows(const Tokenizer& tokenizer, const EmbedSettings& settings) {
+  if (settings.pool_prefix || settings.prefix.empty()) return 0;
+  const std::vector<Token> tokens = encode_to_embed(tokenizer, "", settings).tokens;
+  return tokens.size() - (!tokens.empty() && is_special_token(tokenizer, tokens.back()) ? 1 : 0);
+}
+
+/// Writes the embedding of a text whose rows from `begin` to before `end` count.
+inline void write_embedding(const EmbedSettings& settings, const float* rows, std::size_t width, std::size_t begin,
+                            std::size_t end, std::span<float> out) {
+  std::vector<float> pooled(settings.poolings.size() * width);
+  for (std::size_t index = 0; index < settings.poolings.size(); ++index) {
+    pool_rows(settings.poolings[index], rows, begin, end, std::span(pooled).subspan(index * width, width));
   }
-  double squares = 0;
-  for (const double sum : out) squares += sum * sum;
-  if (!std::isfinite(squares)) fail<InputError>("an embedding is not finite: so is a weight, or a sum has overflowed");
-  const auto factor = static_cast<float>(1 / std::max(std::sqrt(squares), 1e-12));
-  for (float& sum : out) sum *= factor;
+  if (!std::isfinite(length_of(pooled)))
+    fail<InputError>("an embedding is not finite: so is a weight, or a sum has overflowed");
+  if (settings.normalize_pooled) scale_to_unit_length(pooled);
+  std::copy_n(pooled.begin(), out.size(), out.begin());
+  if (settings.normalize_result) scale_to_unit_length(out);
 }
 
 }  // namespace detail
 
-/// Runs an encoder over the texts, and pools and normalises each one's rows. Texts run many at a time with no padding,
-/// and each gives what it gives alone.
+/// Runs an encoder over the texts, and pools each one's rows, as sentence-transformers does. Texts run many at a time
+/// with no padding, and each gives what it gives alone.
 ///
 /// Throws `InputError` for a model that is no encoder or a text that is not UTF-8, `UnsupportedError` if the checkpoint
-/// asks for another way to embed, or `Cancelled`.
+/// asks for another way to embed, `FileError` if its files for that are incomplete or malformed, or `Cancelled`.
 template <class Model>
 Embeddings embed(Session<Model>& session, const Tokenizer& tokenizer, std::span<const std::string> texts,
                  const EmbedOptions& options = {}) {
   constexpr std::size_t batch_tokens = 8192;  // the rows that are in memory at once
   const detail::Program program = detail::program_of(session.model());
   if (program.gives_last_rows) detail::fail<InputError>("embed takes an encoder, and this model generates text");
-  const EmbedOptions settled = detail::with_sentence_config(options, session.model().info, tokenizer);
+  detail::EmbedSettings settings = detail::embed_settings(options, session.model().info, tokenizer);
+  settings.max_tokens = std::min(settings.max_tokens, session.context());
+  const std::size_t unpooled = detail::unpooled_rows(tokenizer, settings);
   const std::size_t width = program.output_width;
-  Embeddings result{Tensor<float, dynamic, dynamic>(texts.size(), width),
-                    std::min(settled.max_tokens.value_or(endless), session.context())};
+  const std::size_t result_width = std::min(settings.poolings.size() * width, settings.max_width);
+  Embeddings result{Tensor<float, dynamic, dynamic>(texts.size(), result_width), settings.max_tokens};
   for (std::size_t done = 0; done < texts.size();) {
     std::vector<Token> tokens;
     std::vector<std::size_t> lengths;
     for (std::size_t index = done; index < texts.size() && tokens.size() < batch_tokens; ++index) {
       try {
-        const EncodedText text =
-            tokenizer.encode_at_most(settled.prefix.value_or("") + texts[index], result.max_tokens);
-        if (text.tokens.empty()) detail::fail<InputError>("it has no tokens");
+        const EncodedText text = detail::encode_to_embed(tokenizer, texts[index], settings);
+        if (text.tokens.size() <= unpooled) detail::fail<InputError>("it has no tokens to pool");
         tokens.insert(tokens.end(), text.tokens.begin(), text.tokens.end());
         lengths.push_back(text.tokens.size());
         result.truncated += text.truncated ? 1 : 0;
@@ -137,8 +138,8 @@ Embeddings embed(Session<Model>& session, const Tokenizer& tokenizer, std::span<
     }
     const auto rows = session.forward(tokens, {.lengths = lengths, .stop = options.stop});
     for (const float* first = rows.data(); const std::size_t length : lengths) {
-      detail::pool_rows(first, settled.pooling == Pooling::first ? 1 : length,
-                        {result.rows.data() + done++ * width, width});
+      detail::write_embedding(settings, first, width, unpooled, length,
+                              {result.rows.data() + done++ * result_width, result_width});
       first += length * width;
     }
     if (options.progress) options.progress(done, texts.size());

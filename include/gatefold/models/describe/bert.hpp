@@ -14,8 +14,8 @@ namespace gatefold::detail {
 inline constexpr std::string_view bert_defaults = R"({
   "vocab_size": 30522, "hidden_size": 768, "num_hidden_layers": 12, "num_attention_heads": 12,
   "intermediate_size": 3072, "hidden_act": "gelu", "layer_norm_eps": 1e-12, "max_position_embeddings": 512,
-  "type_vocab_size": 2, "position_embedding_type": "absolute", "is_decoder": false, "add_cross_attention": false,
-  "tie_word_embeddings": true, "architectures": null, "eos_token_id": null})";
+  "type_vocab_size": 2, "position_embedding_type": "absolute", "tie_word_embeddings": true,
+  "architectures": null, "eos_token_id": null})";
 
 /// A model with a head keeps the encoder under "bert". Old files name a norm's tensors gamma and beta.
 [[gnu::cold]] inline void write_bert_names(Blueprint& plan, bool bare_first) {
@@ -58,8 +58,8 @@ inline constexpr std::string_view bert_defaults = R"({
   const Config config = known_keys(whole, defaults_of(plan.family, bert_defaults));
   if (config.text("position_embedding_type", "absolute") != "absolute")
     config.unsupported("position_embedding_type", "absolute");
-  for (const char* key : {"is_decoder", "add_cross_attention"}) {
-    if (config.flag(key)) config.unsupported(key);
+  for (const char* key : {"is_decoder", "is_causal", "add_cross_attention"}) {
+    if (whole.flag(key)) whole.unsupported(key);
   }
   const std::size_t width = config.size("hidden_size");
   const std::size_t heads = config.size("num_attention_heads");

@@ -55,6 +55,8 @@ class LlamaDescription {
     read_settings();
     read_windows(whole);
     write_names();
+    write_unused(whole);
+    allow_base_model_names();
     write_structure();
   }
 
@@ -219,7 +221,7 @@ class LlamaDescription {
     for (std::size_t layer = 0; layer < shape_.layers; ++layer) {
       const bool usual = window != 0 && has_window(layer);
       const bool sliding = types != nullptr ? types->at(layer) == "sliding_attention" : usual;
-      if (types != nullptr && !sliding && types->at(layer) != "full_attention") {
+      if (types != nullptr && !sliding && types->at(layer) != "full_attention" && types->at(layer) != "attention") {
         whole.unsupported("layer_types", "full_attention and sliding_attention");
       }
       if (sliding != usual && !knows("layer_types")) {
@@ -258,17 +260,34 @@ class LlamaDescription {
       plan_.names.push_back({concat("layers.*.", ours), concat("model.layers.*.", theirs)});
     plan_.names = with_fused_experts(std::move(plan_.names), "mlp", shape_.hidden);
     plan_.names.push_back({"norm", "model.norm"});
+  }
 
-    plan_.unused = {"model.layers.*.self_attn.rotary_emb.inv_freq", "model.rotary_emb.inv_freq"};
+  [[gnu::cold]] void write_unused(const Config& whole) {
+    // RoPE's tables follow from the config, and TRL's value head serves only in training.
+    plan_.unused = {"model.layers.*.self_attn.rotary_emb", "model.rotary_emb", "v_head"};
     if (shape_.shared_hidden == 0 && (knows("n_shared_experts") || family_.gated_shared_expert)) {  // they are empty
       for (const char* ending : {"", "s", "_gate"})
         plan_.unused.push_back(concat("model.layers.*.mlp.shared_expert", ending));
     }
-    // Layers after the last predict further tokens, for speculative decoding.
-    const std::size_t extra = std::min(config_.size("num_nextn_predict_layers", 0, 0), Blueprint::max_layers);
+    if (!knows("num_nextn_predict_layers")) return;
+    // Layers after the last predict further tokens, for speculative decoding. Some configs do not count theirs.
+    const std::size_t counted = whole.size("num_mtp_layers", config_.size("num_nextn_predict_layers", 0, 0), 0);
+    const std::size_t extra = std::clamp<std::size_t>(counted, 1, Blueprint::max_layers);
     for (std::size_t layer = shape_.layers; layer < shape_.layers + extra; ++layer) {
       plan_.unused.push_back(concat("model.layers.", layer));
       plan_.unused.push_back(concat("blk.", layer));
+    }
+  }
+
+  /// A base model, such as `LlamaModel`, saves its tensors without "model." before their names.
+  [[gnu::cold]] void allow_base_model_names() {
+    constexpr std::string_view prefix = "model.";
+    for (Placement name : std::vector(plan_.names)) {
+      name.tensor.erase(0, prefix.size());
+      plan_.names.push_back(std::move(name));
+    }
+    for (const std::string& tensor : std::vector(plan_.unused)) {
+      if (tensor.starts_with(prefix)) plan_.unused.push_back(tensor.substr(prefix.size()));
     }
   }
 
@@ -317,7 +336,7 @@ class LlamaDescription {
       }
     }
     plan_.part("norm", "RMSNorm");
-    plan_.head("head", "embedding", {"model.embed_tokens.weight"});
+    plan_.head("head", "embedding", {"model.embed_tokens.weight", "embed_tokens.weight"});
   }
 
   Blueprint& plan_;

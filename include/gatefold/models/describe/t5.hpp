@@ -21,6 +21,7 @@ class T5Description {
  public:
   T5Description(Blueprint& blueprint, const Config& whole)
       : plan_(blueprint), config_(known_keys(whole, defaults_of(blueprint.family, t5_defaults))) {
+    refuse_unsupported(whole);
     read_shape();
     if (config_.json().contains("num_experts")) read_experts();
     plan_.type = TypeText(plan_.family.alias, "EncoderDecoderShape")
@@ -59,6 +60,18 @@ class T5Description {
   }
 
  private:
+  [[gnu::cold]] void refuse_unsupported(const Config& whole) const {
+    if (whole.find("is_causal") != nullptr) whole.unsupported("is_causal");  // it would hold for both halves
+    whole.require("is_encoder_decoder", true);
+    // transformers also takes these sizes under the names that they have in other families.
+    for (const auto& [alias, key] : {std::pair{"hidden_size", "d_model"},
+                                     {"num_attention_heads", "num_heads"},
+                                     {"num_hidden_layers", "num_layers"},
+                                     {"head_dim", "d_kv"}}) {
+      if (whole.size(alias, config_.size(key)) != config_.size(key)) whole.refuse(alias, concat("the same as ", key));
+    }
+  }
+
   [[gnu::cold]] void read_shape() {
     const std::size_t heads = config_.size("num_heads");
     shape_.vocabulary = read_vocabulary(config_);
