@@ -23,7 +23,8 @@ Doubles last_row(const fs::path& original, const fs::path& path) {
     const auto values = load_tensor<dynamic>(original / "reference.safetensors", name);
     return std::vector<Token>(values.begin(), values.end());
   };
-  const AnyModel model = original.parent_path().filename() == "families" ? load_family(path) : load_tiny(path, as_f32());
+  const AnyModel model =
+      original.parent_path().filename() == "families" ? load_family(path) : load_tiny(path, as_f32());
   Session session(model, {.context = 128, .threads = 1});
   if (session.takes_source()) session.set_source(tokens("source"));
   const auto rows = session.forward_all(tokens("ids"));
@@ -79,7 +80,8 @@ TEST_CASE("each key of config.json gives transformers' results, or is refused by
 TEST_CASE("each key of a GGUF file gives the results of the config.json that says the same, or is refused by name") {
   for (const Json& expected : table("gguf.json")) {
     const fs::path original = fs::path(GATEFOLD_FIXTURES) / expected["model"].get<std::string>();
-    check_case(expected, original, original / "model.gguf", EditedGguf(original / "model.gguf", expected["patch"]).file());
+    check_case(expected, original, original / "model.gguf",
+               EditedGguf(original / "model.gguf", expected["patch"]).file());
   }
 }
 
@@ -107,6 +109,14 @@ TEST_CASE("a GGUF file without the keys for routing is known by its sizes") {
   CHECK_REFUSED(UnsupportedError, "expert_gating_func", config_with("deepseek_v3", "deepseek2.", flash));
 }
 
+TEST_CASE("a token id that llama.cpp saved as missing is missing") {
+  const fs::path file = family("qwen3") / "model.gguf";
+  const ScratchFolder folder;
+  const std::string key = with_length("tokenizer.ggml.eot_token_id") + bytes_of(4U) + bytes_of(UINT32_MAX);
+  std::ofstream(folder.path() / "a.gguf", std::ios::binary) << with_keys(detail::read_file(file), {key});
+  CHECK(load_family(folder.path() / "a.gguf").info.end_tokens == load_family(file).info.end_tokens);
+}
+
 TEST_CASE("a GGUF file's leftover tensors are passed over, unless they would change the logits") {
   const fs::path original = family("qwen3");
   const fs::path file = original / "model.gguf";
@@ -120,15 +130,14 @@ TEST_CASE("a GGUF file's leftover tensors are passed over, unless they would cha
 }
 
 TEST_CASE("a folder's leftover tensors are passed over, unless they would change the logits") {
-  for (const auto& [name, spare] :
-       {std::pair{"qwen3", "model.layers.1.self_attn.rotary_emb.inv_freq"},
-        {"qwen3", "layers.0.self_attn.rotary_emb.cos_cached"},
-        {"qwen3", "model.rotary_emb.original_inv_freq"},
-        {"qwen3", "v_head.summary.weight"},
-        {"glm4_moe_plain", "layers.2.eh_proj.weight"},
-        {"bert", "embeddings.position_ids"},
-        {"bert", "cls.seq_relationship.weight"},
-        {"t5", "decoder.block.0.layer.1.EncDecAttention.relative_attention_bias.weight"}}) {
+  for (const auto& [name, spare] : {std::pair{"qwen3", "model.layers.1.self_attn.rotary_emb.inv_freq"},
+                                    {"qwen3", "layers.0.self_attn.rotary_emb.cos_cached"},
+                                    {"qwen3", "model.rotary_emb.original_inv_freq"},
+                                    {"qwen3", "v_head.summary.weight"},
+                                    {"glm4_moe_plain", "layers.2.eh_proj.weight"},
+                                    {"bert", "embeddings.position_ids"},
+                                    {"bert", "cls.seq_relationship.weight"},
+                                    {"t5", "decoder.block.0.layer.1.EncDecAttention.relative_attention_bias.weight"}}) {
     INFO(std::string(spare));
     const EditedCheckpoint folder(family(name));
     edit_tensors(folder, "", {spare});
@@ -167,7 +176,8 @@ TEST_CASE("an adapter is refused as such, beside a model or alone") {
   const ScratchFolder cache;
   const LoadOptions streaming{.experts = streamed({.memory = 1U << 20U, .cache_folder = cache.path()})};
   folder.write("adapter_model.safetensors", "");
-  CHECK_NOTHROW(load_tiny(folder.path(), streaming));  // transformers goes by the adapter's config; this fills the cache
+  CHECK_NOTHROW(
+      load_tiny(folder.path(), streaming));  // transformers goes by the adapter's config; this fills the cache
 
   folder.write("adapter_config.json", R"({"peft_type": "LORA"})");
   for (const char* name : {"", "config.json", "adapter_config.json", "adapter_model.safetensors"}) {

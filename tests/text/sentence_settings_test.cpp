@@ -66,11 +66,12 @@ TEST_CASE("each setting gives sentence-transformers' embeddings, also once saved
       continue;
     }
     const ScratchFolder saved;
-    save(folder.model(), saved.path());
-    save_packed(folder.model(), saved.path() / "packed");
-    for (const fs::path& path : {folder.path(), saved.path(), saved.path() / "packed"}) {
-      CHECK(agree(embedded(load_family(path)), expected));
-    }
+    const AnyModel model = folder.model();
+    CHECK(agree(embedded(model), expected));
+    save(model, saved.path());
+    save_packed(model, saved.path() / "packed");
+    CHECK(agree(embedded(load_family(saved.path())), expected));
+    CHECK(agree(embedded(load_family(saved.path() / "packed")), expected));
   }
 }
 

@@ -58,7 +58,8 @@ class GgufReader {
       const std::string key = text();
       if (gguf.metadata.contains(key)) refuse("has the key ", excerpt(key), " twice");
       Json found = value(number<std::uint32_t>(), 0);
-      if (keeps_) gguf.metadata[key] = std::move(found);
+      const bool no_token = key.ends_with("_token_id") && found == UINT32_MAX;  // as llama.cpp saves a missing one
+      if (keeps_ && !no_token) gguf.metadata[key] = std::move(found);
     }
     for (std::uint64_t left = tensors; left > 0; --left) read_tensor();
   }

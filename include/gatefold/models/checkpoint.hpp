@@ -54,7 +54,8 @@ inline CheckpointParts open_folder(const std::filesystem::path& folder) {
   TensorFiles files(folder);
   files.join_mxfp4();
   Config generation = is_present(file) ? read_config(file) : Config(generation_keys_of(config), config.subject());
-  return {std::move(config), std::move(generation), std::move(files), false, std::move(sentence), read_chat_files(folder)};
+  return {std::move(config),   std::move(generation),  std::move(files), false,
+          std::move(sentence), read_chat_files(folder)};
 }
 
 [[gnu::cold]] inline CheckpointParts open_gguf(const std::filesystem::path& path) {

@@ -29,8 +29,8 @@ inline Family family_of(const Config& config) {
   config.unsupported("model_type", concat("the families ", known));
 }
 
-/// `auto_map` names classes in the checkpoint's own Python code. transformers puts its own in the place of those that it
-/// has too, as for DeepSeek-V3. What any other class computes, nobody can tell from the config.
+/// `auto_map` names classes in the checkpoint's own Python code. transformers puts its own in the place of those that
+/// it has too, as for DeepSeek-V3. What any other class computes, nobody can tell from the config.
 [[gnu::cold]] inline void refuse_custom_code(const Config& config, const Family& family) {
   const std::string_view architecture = family.architecture;
   const std::string_view stem = architecture.substr(0, std::min(architecture.find("For"), architecture.find("Model")));

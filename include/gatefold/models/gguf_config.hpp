@@ -24,7 +24,8 @@ namespace gatefold::detail {
   const Json architecture = metadata.value("general.architecture", Json());
   for (const char* name : {"feed_forward_length", "attention.head_count", "attention.head_count_kv",
                            "expert_used_count", "expert_feed_forward_length"}) {
-    const auto sizes = metadata.find(concat(architecture.is_string() ? architecture.get<std::string>() : "", ".", name));
+    const auto sizes =
+        metadata.find(concat(architecture.is_string() ? architecture.get<std::string>() : "", ".", name));
     if (sizes == metadata.end() || !sizes->is_array() || sizes->empty()) continue;
     if (std::adjacent_find(sizes->begin(), sizes->end(), std::not_equal_to<>()) != sizes->end()) {
       Config(metadata, subject).unsupported(sizes.key(), "one size for all layers");
@@ -78,6 +79,12 @@ class GgufConfig {
 
   std::size_t required(std::string_view name) { return keys_.size(key(name)); }
 
+  /// For a size that may be missing or 0.
+  std::size_t size_or(std::string_view name, std::size_t fallback) {
+    const std::size_t size = keys_.size(key(name), 0, 0);
+    return size != 0 ? size : fallback;
+  }
+
   void require_equal(std::string_view name, std::size_t only) {
     if (keys_.size(key(name), only, 0) != only) keys_.unsupported(key(name), concat(only));
   }
@@ -122,13 +129,13 @@ class GgufConfig {
   /// Later files give the cache's widths as those of the heads, and the heads' own under other keys.
   [[gnu::cold]] void read_latent_heads() {
     const std::size_t rotary = required("rope.dimension_count");
-    const std::size_t whole = keys_.size(key("attention.key_length_mla"), required("attention.key_length"));
+    const std::size_t whole = size_or("attention.key_length_mla", required("attention.key_length"));
     if (rotary >= whole) keys_.refuse(key("rope.dimension_count"), concat("less than a key's ", whole, " channels"));
     key("attention.head_count_kv");
     config["num_key_value_heads"] = required("attention.head_count");
     config["qk_rope_head_dim"] = rotary;
     config["qk_nope_head_dim"] = whole - rotary;
-    config["v_head_dim"] = keys_.size(key("attention.value_length_mla"), required("attention.value_length"));
+    config["v_head_dim"] = size_or("attention.value_length_mla", required("attention.value_length"));
     config["kv_lora_rank"] = required("attention.kv_lora_rank");
     const std::size_t query_rank = keys_.size(key("attention.q_lora_rank"), 0, 0);
     config["q_lora_rank"] = query_rank != 0 ? Json(query_rank) : Json();
@@ -138,11 +145,11 @@ class GgufConfig {
   [[gnu::cold]] void read_experts() {
     config[family_.experts_key] = required("expert_count");
     config["num_experts_per_tok"] = required("expert_used_count");
-    const std::size_t hidden = keys_.size(key("expert_feed_forward_length"), outputs_of("blk.*.ffn_up_exps.weight"));
+    const std::size_t hidden = size_or("expert_feed_forward_length", outputs_of("blk.*.ffn_up_exps.weight"));
     if (knows("moe_intermediate_size")) config["moe_intermediate_size"] = hidden;
     if (knows("shared_expert_intermediate_size")) {
       config["shared_expert_intermediate_size"] =
-          keys_.size(key("expert_shared_feed_forward_length"), outputs_of("blk.*.ffn_up_shexp.weight"), 0);
+          size_or("expert_shared_feed_forward_length", outputs_of("blk.*.ffn_up_shexp.weight"));
     } else if (!knows("n_shared_experts")) {
       require_equal("expert_shared_feed_forward_length", 0);
     }
@@ -171,10 +178,9 @@ class GgufConfig {
   /// Files of DeepSeek-V3 and R1 are older than the keys for groups. Their 8 of 256 experts tell them from the other
   /// models of that time, such as Kimi-K2 and Moonlight, which have no groups.
   [[gnu::cold]] void read_groups() {
-    if (keys_.size(key("expert_group_count"), 0, 0) > 1) {
-      required("expert_group_used_count");
-    } else if (keys_.size(key("expert_group_count"), 0, 0) == 0 && knows("kv_lora_rank") &&
-               required("expert_count") == 256 && required("expert_used_count") == 8) {
+    const std::size_t groups = size_or("expert_group_count", 0);
+    if (groups > 1) config["topk_group"] = required("expert_group_used_count");
+    if (groups == 0 && knows("kv_lora_rank") && required("expert_count") == 256 && required("expert_used_count") == 8) {
       config["n_group"] = 8;
       config["topk_group"] = 4;
     }
@@ -230,7 +236,10 @@ class GgufConfig {
     Json& scaling = config["rope_scaling"];
     scaling["rope_type"] = type;
     scaling["factor"] = factor;
-    if (type != "yarn") return;
+    if (type == "yarn") read_yarn(scaling);
+  }
+
+  [[gnu::cold]] void read_yarn(Json& scaling) {
     scaling["original_max_position_embeddings"] =
         keys_.size(key("rope.scaling.original_context_length"), keys_.size(key("context_length"), 2048));
     scaling["truncate"] =
@@ -240,10 +249,11 @@ class GgufConfig {
     for (const auto& [theirs, ours] : optional) {
       if (const Json* value = keys_.find(key(concat("rope.scaling.", theirs)))) scaling[ours] = *value;
     }
-    // The converter also puts `attn_factor` there, which transformers ignores. Unlike a gain, that is below 1.
-    if (keys_.number(key("rope.scaling.yarn_attn_factor"), 1) < 1) scaling.erase("attention_factor");
-    if (const double mix = keys_.number(key("rope.scaling.yarn_ext_factor"), 1); mix != 1 && mix >= 0)  // or unset
-      keys_.unsupported(key("rope.scaling.yarn_ext_factor"));
+    const double mix = keys_.number(key("rope.scaling.yarn_ext_factor"), 1);
+    if (mix != 1 && mix >= 0) keys_.unsupported(key("rope.scaling.yarn_ext_factor"));
+    // The converter also puts `attn_factor` there, which transformers ignores. Unlike a gain, that is below 1. When
+    // llama.cpp itself saves a model, it writes a negative mix and a gain of 1 for "not set".
+    if (mix < 0 || keys_.number(key("rope.scaling.yarn_attn_factor"), 1) < 1) scaling.erase("attention_factor");
     if (!knows("kv_lora_rank")) return;
     // A tenth of `mscale_all_dim`, which llama.cpp takes `mscale` to equal.
     if (const double tenth = keys_.number(key("rope.scaling.yarn_log_multiplier"), 0); tenth != 0) {

@@ -51,7 +51,8 @@ struct SentenceModule {
 /// The modules in the order in which they run. `files` holds each file under its name.
 [[gnu::cold]] inline std::vector<SentenceModule> modules_of(const Config& files) {
   const Json list = files.json().value(modules_file, Json::array());
-  if (!list.is_array() || list.size() > max_modules) files.refuse(modules_file, concat("at most ", max_modules, " modules"));
+  if (!list.is_array() || list.size() > max_modules)
+    files.refuse(modules_file, concat("at most ", max_modules, " modules"));
   std::vector<SentenceModule> modules;
   for (const Json& item : list) {
     if (!item.is_object()) files.refuse(modules_file, "a list of objects");
@@ -84,7 +85,8 @@ struct SentenceModule {
     inner = weakly_canonical(absolute(file.parent_path())).lexically_relative(weakly_canonical(absolute(folder) / "."));
   });
   if (inner.empty() || *inner.begin() == ".." || inner == ".") {
-    fail<FileError>(shown(file.parent_path()), ": is a module's path, but a link that leads to no folder inside ", shown(folder));
+    fail<FileError>(shown(file.parent_path()), ": is a module's path, but a link that leads to no folder inside ",
+                    shown(folder));
   }
   return file;
 }
@@ -110,7 +112,8 @@ struct SentenceModule {
 [[gnu::cold]] inline void add_tokenizer_length(std::string& text, const std::filesystem::path& folder) {
   const auto file = folder / "tokenizer_config.json";
   Json files = text.empty() ? Json::object() : parse_json_object(text, shown(folder));
-  if (!is_present(file) || !files.value(sentence_file, Json::object()).value("max_seq_length", Json()).is_null()) return;
+  if (!is_present(file) || !files.value(sentence_file, Json::object()).value("max_seq_length", Json()).is_null())
+    return;
   const Config tokenizer = read_config(file);
   if (tokenizer.number("model_max_length", 1e30) > Config::max_size) return;  // which stands for no limit
   files[sentence_file]["max_seq_length"] = tokenizer.size("model_max_length");

@@ -77,7 +77,8 @@ inline std::string in_lower_case(const Tokenizer& tokenizer, std::string_view te
 
 template <class>
 EncodedText encode_to_embed(const Tokenizer& tokenizer, const std::string& text, const EmbedSettings& settings) {
-  const std::string whole = settings.lower_case ? in_lower_case(tokenizer, settings.prefix + text) : settings.prefix + text;
+  const std::string whole =
+      settings.lower_case ? in_lower_case(tokenizer, settings.prefix + text) : settings.prefix + text;
   return tokenizer.encode_at_most(whole, settings.max_tokens, {.add_special_tokens = settings.add_special_tokens});
 }
 #endif

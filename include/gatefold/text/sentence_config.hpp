@@ -47,8 +47,9 @@ inline void refuse_keys_but(const Config& config, std::initializer_list<std::str
   Json merged = processing.object("text").json();
   merged.update(processing.object("common").json());
   const Config call(std::move(merged), processing.subject());
-  refuse_keys_but(call, {"max_length", "truncation", "add_special_tokens", "padding", "padding_side", "pad_to_multiple_of",
-                         "return_attention_mask", "return_token_type_ids", "return_tensors", "verbose"});
+  refuse_keys_but(call,
+                  {"max_length", "truncation", "add_special_tokens", "padding", "padding_side", "pad_to_multiple_of",
+                   "return_attention_mask", "return_token_type_ids", "return_tensors", "verbose"});
   call.require("padding_side", "right");
   call.require("return_attention_mask", true);
   settings.add_special_tokens = call.flag("add_special_tokens", true);
@@ -74,9 +75,9 @@ inline void refuse_keys_but(const Config& config, std::initializer_list<std::str
 [[gnu::cold]] inline void read_transformer(const Config& transformer, EmbedSettings& settings) {
   // The keys for queries and documents apply only to sentence-transformers' own calls for those.
   refuse_keys_but(transformer, {"max_seq_length", "do_lower_case", "processing_kwargs", "model_args", "model_kwargs",
-                                "config_args", "config_kwargs", "tokenizer_args", "processor_kwargs", "transformer_task",
-                                "modality_config", "module_output_name", "backend", "unpad_inputs", "query_length",
-                                "document_length", "query_expansion"});
+                                "config_args", "config_kwargs", "tokenizer_args", "processor_kwargs",
+                                "transformer_task", "modality_config", "module_output_name", "backend", "unpad_inputs",
+                                "query_length", "document_length", "query_expansion"});
   refuse_other_outputs(transformer);
   refuse_keys_but(loading_arguments(transformer, "model_args", "model_kwargs"),
                   {"dtype", "torch_dtype", "attn_implementation", "add_pooling_layer", "use_safetensors"});
