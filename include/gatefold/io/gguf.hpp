@@ -58,7 +58,8 @@ class GgufReader {
       const std::string key = text();
       if (gguf.metadata.contains(key)) refuse("has the key ", excerpt(key), " twice");
       Json found = value(number<std::uint32_t>(), 0);
-      if (keeps_) gguf.metadata[key] = std::move(found);
+      const bool no_token = key.ends_with("_token_id") && found == UINT32_MAX;  // as llama.cpp saves a missing one
+      if (keeps_ && !no_token) gguf.metadata[key] = std::move(found);
     }
     for (std::uint64_t left = tensors; left > 0; --left) read_tensor();
   }
@@ -188,10 +189,15 @@ class GgufReader {
   std::uint64_t values_left_ = max_values;
 };
 
-/// Reads a file or, given any part of a split model, all its parts. Throws `FileError`.
+/// Reads a file or, given any part of a split model, all its parts. Throws `FileError`, or `UnsupportedError` for an
+/// adapter.
 template <class = void>
 [[gnu::cold]] Gguf read_gguf(const std::filesystem::path& path) {
   Gguf whole = std::move(GgufReader(path).gguf);
+  if (whole.metadata.value("general.type", Json()) == "adapter") {
+    fail<UnsupportedError>(shown(path), ": is a LoRA adapter (general.type), which gatefold does not apply; ",
+                           "merge it into its base model with llama-export-lora");
+  }
   const auto number = [](const Gguf& part, const char* key) {
     const auto found = part.metadata.find(key);
     return found != part.metadata.end() && found->is_number_integer() ? found->get<std::int64_t>() : 0;
