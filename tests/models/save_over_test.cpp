@@ -51,16 +51,26 @@ TEST_CASE("saving over a sharded checkpoint leaves no shard, and nothing else go
   CHECK(exists(other.path() / "kept.safetensors"));
 }
 
+TEST_CASE("a folder is refused whose other files would change the saved model") {
+  const AnyModel model = load_tiny(checkpoint("mixtral"));
+  for (const char* name : {"adapter_config.json", "modules.json", "sentence_bert_config.json"}) {
+    const ScratchFolder folder;
+    save_text("{}", folder.path() / name);
+    CHECK_REFUSED(Error, name, save(model, folder.path()));
+    CHECK(names_in(folder.path()) == std::set<std::string>{name});
+  }
+}
+
 #ifndef _WIN32
 TEST_CASE("what a link in a checkpoint leads to is not copied into a saved model") {
   const ScratchFolder home;
   save_text(R"({"secret": "hunter2"})", home.path() / "config.json");
   for (const char* name : {"chat_template.jinja", "generation_config.json", "tokenizer_config.json",
-                           "config_sentence_transformers.json", "1_Pooling"}) {
+                           "config_sentence_transformers.json", "1_Pooling/config.json", "added_tokens.json"}) {
     const EditedCheckpoint folder("mixtral");
     fs::remove(folder.path() / name);
-    create_symlink(std::string_view(name) == "1_Pooling" ? home.path() : home.path() / "config.json",
-                   folder.path() / name);
+    create_directories((folder.path() / name).parent_path());
+    create_symlink(home.path() / "config.json", folder.path() / name);
     AnyModel model = load_tiny(folder.path());
     CHECK_REFUSED(FileError, name, save(model, home.path() / "out"));
     CHECK_REFUSED(FileError, "is a link to a file outside", save_packed(model, home.path() / "out"));

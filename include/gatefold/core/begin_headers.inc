@@ -23,7 +23,7 @@
 #pragma push_macro("Status")
 #undef Status
 
-// Under -ffast-math, clang would take every NaN and infinity in our code for unreachable.
-#if defined(__clang__) && __FINITE_MATH_ONLY__
+// Under -ffast-math, clang would reorder our sums, and take every NaN and infinity for unreachable.
+#if defined(__clang__) && (__FINITE_MATH_ONLY__ || defined(__FAST_MATH__))
 #pragma float_control(precise, on, push)
 #endif

@@ -1,5 +1,5 @@
 // Restores what begin_headers.inc has set aside.
-#if defined(__clang__) && __FINITE_MATH_ONLY__
+#if defined(__clang__) && (__FINITE_MATH_ONLY__ || defined(__FAST_MATH__))
 #pragma float_control(pop)
 #endif
 

@@ -2,8 +2,8 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <filesystem>
+#include <iterator>
 #include <set>
 #include <string>
 #include <string_view>
@@ -14,6 +14,9 @@
 
 #ifndef GATEFOLD_COMPILED_IO
 #include "../io/json.hpp"
+#include "chat_files.hpp"
+#include "sentence_files.hpp"
+#include "tokenizer_config.hpp"
 #endif
 
 namespace gatefold {
@@ -53,30 +56,23 @@ using FileNames = std::set<std::filesystem::path>;
 
 /// The files that `ModelInfo` is read from, and so that saving passes on.
 [[gnu::cold]] inline FileNames info_file_names(const std::filesystem::path& folder) {
-  FileNames names{"config.json",
-                  "generation_config.json",
-                  "chat_template.jinja",
-                  "additional_chat_templates/tool_use.jinja",
-                  "tokenizer_config.json",
-                  "special_tokens_map.json",
-                  "added_tokens.json",
-"modules.json",
-                  "sentence_bert_config.json",
-                  "config_sentence_transformers.json",
-                  "1_Pooling/config.json"};
+  FileNames names{"config.json", "generation_config.json", tokenizer_config_file, special_tokens_file, added_tokens_file,
+                  modules_file, prompts_file, usual_pooling_file};
+  names.insert(std::begin(sentence_file_names), std::end(sentence_file_names));
+  for (const auto& [name, file] : template_files) names.insert(file);
   const auto paths = [](const Json& modules) {
     Json all = Json::array();
     for (const Json& module : modules) all.push_back(module.is_object() ? module.value("path", Json()) : Json());
     return all;
   };
-  for (const auto& module : names_in(folder / "modules.json", Json::value_t::array, paths))
+  for (const auto& module : names_in(folder / modules_file, Json::value_t::array, paths))
     names.insert(module / "config.json");
   return names;
 }
 
 /// The files that a tokenizer is read from.
 [[gnu::cold]] inline FileNames tokenizer_file_names() {
-  return {"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"};
+  return {"tokenizer.json", tokenizer_config_file, special_tokens_file, added_tokens_file};
 }
 
 /// The parts of a split GGUF file have names such as "model-00001-of-00003.gguf".

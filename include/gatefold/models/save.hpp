@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <set>
 #include <string>
 #include <system_error>
 #include <utility>
@@ -110,6 +111,20 @@ Described config_for(const Inventory& inventory, const ModelInfo& info, std::siz
   return shards;
 }
 
+/// Throws if the folder has a file that is not about to be replaced, and that would change the saved model's results.
+[[gnu::cold]] inline void refuse_leftovers(const std::filesystem::path& folder, const std::set<std::filesystem::path>& written) {
+  refuse_adapter(folder);
+  std::vector<const char*> names{modules_file, prompts_file, sentence_file};
+  if (!written.contains(modules_file)) names.push_back(usual_pooling_file);
+  // A template that stands alone belongs to the tokenizer, whose files the user brings.
+  if (written.contains(template_files[0].second)) names.push_back(template_files[1].second);
+  for (const char* name : names) {
+    if (!is_present(folder / name) || written.contains(name)) continue;
+    fail<FileError>(shown(folder / name), ": is not part of this model, but would apply to it once it is saved there; ",
+                    "remove the file, or save to another folder");
+  }
+}
+
 template <class>
 void save_model(const Program& program, const ModelInfo& info, const std::filesystem::path& folder,
                 const SaveOptions& options) {
@@ -124,12 +139,15 @@ void save_model(const Program& program, const ModelInfo& info, const std::filesy
 
   if (folder.empty()) fail<FileError>("the path is empty");
   refuse_to_write_outside(folder, weights_file);
-  AtomicFiles side_files(
-      [&](const std::filesystem::path& file) { refuse_to_write_outside(folder, file.lexically_relative(folder)); });
+  std::set<std::filesystem::path> written;
+  AtomicFiles side_files([&](const std::filesystem::path& file) {
+    refuse_to_write_outside(folder, *written.insert(file.lexically_relative(folder)).first);
+  });
   side_files.add(folder / "config.json", config.json().dump(2) + "\n");
   if (program.gives_last_rows) side_files.add(folder / "generation_config.json", generation.dump(2) + "\n");
   write_sentence_files(info.sentence_config, folder, side_files);
   write_chat_files(info.chat_config, folder, side_files);
+  refuse_leftovers(folder, written);
   std::vector<std::filesystem::path> stale = shards_in(folder);
   const std::filesystem::path first_shard = stale.empty() ? "" : stale.front();
   stale.push_back(folder / shard_index_file);

@@ -18,6 +18,11 @@ inline constexpr const char* sentence_file = "sentence_bert_config.json";
 inline constexpr const char* prompts_file = "config_sentence_transformers.json";
 inline constexpr const char* modules_file = "modules.json";
 
+/// Early versions named the first of those after the model.
+inline constexpr const char* sentence_file_names[] = {
+    sentence_file, "sentence_roberta_config.json", "sentence_distilbert_config.json", "sentence_camembert_config.json",
+    "sentence_albert_config.json", "sentence_xlm-roberta_config.json", "sentence_xlnet_config.json"};
+
 /// Where the pooling is looked for if there is no modules.json.
 inline constexpr const char* usual_pooling_file = "1_Pooling/config.json";
 
@@ -99,9 +104,8 @@ struct SentenceModule {
   for (const std::string& name : module_files({files, shown(folder)})) {
     if (const auto file = module_path(folder, name); is_present(file)) files[name] = read_json(file);
   }
-  // Early versions named this file after the model.
-  for (const char* model : {"bert", "roberta", "distilbert", "camembert", "albert", "xlm-roberta", "xlnet"}) {
-    const auto file = folder / concat("sentence_", model, "_config.json");
+  for (const char* name : sentence_file_names) {
+    const auto file = folder / name;
     if (files.value(sentence_file, Json()).empty() && is_present(file)) files[sentence_file] = read_json(file);
   }
   return files.empty() ? "" : files.dump();

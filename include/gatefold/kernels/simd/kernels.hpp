@@ -8,6 +8,13 @@
 #pragma GCC diagnostic ignored "-Wuninitialized"
 #endif
 
+// Under -ffast-math g++ would reorder sums, each tile's in another way. core/begin_headers.inc sees to clang.
+#if defined(__GNUC__) && !defined(__clang__) && (defined(__ASSOCIATIVE_MATH__) || __FINITE_MATH_ONLY__)
+#define GATEFOLD_RESTORES_FAST_MATH
+#pragma GCC push_options
+#pragma GCC optimize("no-fast-math")
+#endif
+
 #include "../table.hpp"
 #include "attention.hpp"
 #include "bf16_tiles.hpp"
@@ -112,4 +119,9 @@ constexpr const char* native_name = "generic";
 
 #if defined(__GNUC__) && !defined(__clang__)
 #pragma GCC diagnostic pop
+#endif
+
+#ifdef GATEFOLD_RESTORES_FAST_MATH
+#pragma GCC pop_options
+#undef GATEFOLD_RESTORES_FAST_MATH
 #endif
