@@ -20,6 +20,17 @@ TEST_CASE("a tensor starts as zeros and mixes static with dynamic extents") {
   CHECK_REFUSED(InputError, "too large", Tensor<float, dynamic, 3>(-1));
 }
 
+TEST_CASE("braces hold values, and a single whole number, which could be the size, is refused") {
+  CHECK(doubles(Tensor<float, dynamic>(3)) == Doubles{0, 0, 0});
+  CHECK(doubles(Tensor<float, dynamic>{3.0F}) == Doubles{3});
+  CHECK(doubles(Tensor<float, dynamic>{3, 4}) == Doubles{3, 4});
+  CHECK(doubles(Tensor<float, dynamic>{3, 4.5}) == Doubles{3, 4.5});
+  CHECK(doubles(Tensor<float, 1>{3}) == Doubles{3});
+  CHECK(doubles(Tensor<int, dynamic>{3}) == Doubles{3});
+  CHECK_REFUSED(InputError, "write (3) for that many zeros", Tensor<float, dynamic>{3});
+  CHECK_REFUSED(InputError, "{3} is ambiguous", Tensor<float, dynamic>{Doubles(3).size()});
+}
+
 TEST_CASE("tensors take part in xtensor expressions, and may stand on both sides") {
   Tensor<float, 2, 2> a{{1, 2}, {3, 4}};
   const xt::xarray<float> sum = a + xt::xarray<float>{10, 20};
@@ -62,6 +73,7 @@ TEST_CASE("a slice of a temporary tensor is a copy") {
   const auto row = Tensor<float, 2, 2>{{1, 2}, {3, 4}}.slice(1, 1);
   static_assert(std::same_as<decltype(row), const Tensor<float, dynamic, 2>>);
   CHECK(doubles(row) == Doubles{3, 4});
+  static_assert(std::same_as<decltype(std::declval<decltype(row)>().slice(0, 1)), Tensor<float, dynamic, 2>>);
 }
 
 TEST_CASE("what does not fit a view is refused") {

@@ -5,22 +5,22 @@
 #include <array>
 #include <concepts>
 #include <cstddef>
+#include <initializer_list>
 #include <limits>
+#include <memory>
 #include <ranges>
 #include <type_traits>
 #include <utility>
 #include <xtensor/containers/xbuffer_adaptor.hpp>
 #include <xtensor/containers/xtensor.hpp>
+#include <xtensor/core/xnoalias.hpp>
 
 #include "error.hpp"
 #include "shape.hpp"
-
-namespace gatefold {
-
-template <bool Owns, class T, std::size_t... Extents>
-class BasicTensor;
-
-}  // namespace gatefold
+#include "tensor/assign.hpp"
+#include "tensor/expression.hpp"
+#include "tensor/lifetime.hpp"
+#include "tensor/reshape.hpp"
 
 /// @cond
 template <bool Owns, class T, std::size_t... Extents>
@@ -55,7 +55,7 @@ template <class T, std::size_t... Extents>
 using Tensor = BasicTensor<true, T, Extents...>;
 
 /// Refers to row-major values that something else owns: a `Tensor`, an xtensor container or a plain range. It is an
-/// xtensor expression. Assigning to it writes those values.
+/// xtensor expression. Assigning to it writes those values. A view of a temporary keeps that alive.
 template <class T, std::size_t... Extents>
 using View = BasicTensor<false, T, Extents...>;
 
@@ -66,51 +66,6 @@ using Input = View<const float, dynamic, Width>;
 /// Any number of rows to write.
 template <std::size_t Width>
 using Output = View<float, dynamic, Width>;
-
-namespace detail {
-
-template <class E>
-concept Expression = xt::is_xexpression<E>::value;
-
-/// An xtensor expression whose values lie in memory as `T`, if perhaps with gaps.
-template <class E, class T>
-concept Stored = Expression<E> && requires(E& e) {
-  requires std::same_as<std::remove_cvref_t<decltype(*e.data())>, std::remove_const_t<T>>;
-  { e.data() + e.data_offset() } -> std::convertible_to<T*>;
-  e.strides();
-};
-
-template <class E>
-bool is_row_major(const E& values) {
-  std::ptrdiff_t stride = 1;
-  for (std::size_t axis = values.dimension(); axis-- > 0;) {
-    const auto extent = static_cast<std::ptrdiff_t>(values.shape()[axis]);
-    if (extent > 1 && static_cast<std::ptrdiff_t>(values.strides()[axis]) != stride) return values.size() == 0;
-    stride *= extent;
-  }
-  return true;
-}
-
-/// What the type of an expression says of its shape: `known`, and if so its `extents`.
-template <class E, class Shape = typename E::shape_type>
-struct StaticShape {
-  static constexpr bool known = false;
-};
-
-template <class E, std::size_t... Extents>
-struct StaticShape<E, xt::fixed_shape<Extents...>> {
-  static constexpr bool known = true;
-  static constexpr std::array<std::size_t, sizeof...(Extents)> extents{Extents...};
-};
-
-template <class E, class Shape>
-  requires requires { E::extents; }
-struct StaticShape<E, Shape> {
-  static constexpr bool known = true;
-  static constexpr auto extents = E::extents;
-};
-
-}  // namespace detail
 
 /// The one class behind `Tensor` and `View`. It also has the members of xtensor's containers, such as `shape`, `size`,
 /// `data`, `fill`, iterators and `operator()`.
@@ -158,11 +113,23 @@ class BasicTensor : public xt::xcontainer<BasicTensor<Owns, T, Extents...>>,
     requires Owns
       : BasicTensor(evaluated(values)) {}
 
+  /// The same for whole numbers. Throws `InputError` for a single one, since `{3}` could mean the size or the value.
+  template <std::integral Whole>
+    requires(Owns && rank == 1 && dynamic_rank == 1 && std::floating_point<T>)
+  BasicTensor(std::initializer_list<Whole> values) : BasicTensor(values.size()) {
+    if (values.size() == 1) {
+      const auto number = +*values.begin();
+      detail::fail<InputError>("a tensor made from {", number, "} is ambiguous: write (", number,
+                               ") for that many zeros, or {", number, ".0} for one value");
+    }
+    std::ranges::transform(values, this->data(), [](Whole value) { return static_cast<T>(value); });
+  }
+
   /// A copy of an expression.
   template <detail::Expression E>
     requires Owns
   BasicTensor(const E& values) : BasicTensor(shape_of(values)) {
-    Semantic::assign(values);
+    detail::write_values(values, *this);
   }
 
   /// A view of the memory at `data`. Takes the dynamic extents.
@@ -182,59 +149,76 @@ class BasicTensor : public xt::xcontainer<BasicTensor<Owns, T, Extents...>>,
   template <class E>
     requires(!Owns && !std::same_as<std::remove_cvref_t<E>, BasicTensor> &&
              detail::Stored<std::remove_reference_t<E>, T>)
-  BasicTensor(E&& values) : BasicTensor(values.data() + values.data_offset(), shape_of(values)) {
-    if (!detail::is_row_major(values))
-      detail::fail<MismatchError>("a view needs row-major values without gaps: copy them to a Tensor");
-  }
+  BasicTensor(E&& values) : BasicTensor(view_of(std::forward<E>(values))) {}
 
   /// A view of a plain range, such as a `std::vector`. One extent may be dynamic, and follows from the size.
   template <std::ranges::contiguous_range Range>
     requires(!Owns && dynamic_rank <= 1 && !detail::Expression<Range> &&
              std::same_as<std::ranges::range_value_t<Range>, std::remove_const_t<T>> &&
              std::convertible_to<decltype(std::ranges::data(std::declval<Range&>())), T*>)
-  BasicTensor(Range&& values) : BasicTensor(std::ranges::data(values), shape_for(std::ranges::size(values))) {}
+  BasicTensor(Range&& values) : BasicTensor(view_of(std::forward<Range>(values))) {}
 
   /// Of a view, another view of the same values.
   BasicTensor(const BasicTensor&) = default;
 
-  /// A tensor that was moved from is empty.
+  /// A tensor or view that was moved from is empty.
   BasicTensor(BasicTensor&& other) noexcept
-      : storage_(std::move(other.storage_)),
-        shape_(std::exchange(other.shape_, Owns ? Shape{} : other.shape_)),
+      : storage_(std::exchange(other.storage_, Storage())),
+        shape_(std::exchange(other.shape_, Shape{})),
         strides_(other.strides_),
-        backstrides_(other.backstrides_) {}
+        backstrides_(other.backstrides_),
+        origin_(std::move(other.origin_)) {}
 
   ~BasicTensor() = default;
 
   /// Copies the values.
-  BasicTensor& operator=(const BasicTensor& other) {
+  BasicTensor& operator=(const BasicTensor& other)
+    requires Owns
+  {
     if (this != &other) operator= <BasicTensor>(other);
     return *this;
   }
 
-  /// A view copies them here too.
-  // NOLINTNEXTLINE(performance-noexcept-move-constructor): a view copies values, and refuses another shape
-  BasicTensor& operator=(BasicTensor&& other) noexcept(Owns) {
-    if constexpr (Owns) {
-      std::swap(storage_, other.storage_);
-      std::swap(shape_, other.shape_);
-      std::swap(strides_, other.strides_);
-      std::swap(backstrides_, other.backstrides_);
-    } else {
-      *this = std::as_const(other);
-    }
+  /// Takes the values, without a copy.
+  BasicTensor& operator=(BasicTensor&& other) noexcept
+    requires Owns
+  {
+    take_place_of(other);
     return *this;
   }
 
-  /// A tensor takes the shape of `values` where its own extents are dynamic. A view must have it already.
+  /// Writes the values of `other`. A view that is read-only or was moved from refers to them instead, so `std::swap` and
+  /// `std::sort` move views and write nothing. `view = std::move(other)` could mean either, and throws `InputError`.
+  BasicTensor& operator=(BasicTensor other)  // by value, since only so a moved view differs from a temporary one
+    requires(!Owns)
+  {
+    if constexpr (!std::is_const_v<T>) {
+      if (!origin_.is_moved_from()) {
+        if (other.origin_.is_moved_to() && other.data() != this->data()) {
+          detail::fail<InputError>("a view was moved onto another, which would overwrite that one's values: to copy ",
+                                   "values, assign a named view; to erase or replace views, use std::list or emplace");
+        }
+        operator= <BasicTensor>(other);
+        return *this;
+      }
+    }
+    take_place_of(other);
+    return *this;
+  }
+
+  /// A tensor takes the shape of `values` where its own extents are dynamic. A view must have it already. While the
+  /// shape stays, the values stay where they are, so views of them remain valid.
   template <detail::Expression E>
   BasicTensor& operator=(const E& values) {
+    const Shape shape = shape_of(values);
     if constexpr (Owns) {
-      *this = BasicTensor(values);
-    } else {
-      detail::check_shape("assignment to a view", shape_, shape_of(values));
-      Semantic::operator=(static_cast<const xt::xexpression<E>&>(values));  // a view would match the base's own copy
+      if (shape != shape_) {
+        *this = BasicTensor(values);
+        return *this;
+      }
     }
+    detail::check_shape("assignment to a view", shape_, shape);
+    write(values, false);
     return *this;
   }
 
@@ -247,15 +231,93 @@ class BasicTensor : public xt::xcontainer<BasicTensor<Owns, T, Extents...>>,
   }
   /// The same, of a temporary.
   [[nodiscard]] auto slice(std::size_t first, std::size_t count) && { return part<Owns>(this->data(), first, count); }
+  /// The same, of a constant temporary.
+  [[nodiscard]] auto slice(std::size_t first, std::size_t count) const&& {
+    return part<Owns>(this->data(), first, count);
+  }
 
   /// @private
   [[nodiscard]] xt::layout_type layout() const noexcept { return xt::layout_type::row_major; }
   /// @private
   [[nodiscard]] bool is_contiguous() const noexcept { return true; }
 
+  /// @cond
+  // What `xt::noalias` and the compound assignments call.
+  template <class E>
+  BasicTensor& assign_xexpression(const xt::xexpression<E>& expression) {
+    const E& values = expression.derived_cast();
+    if (!xt::broadcastable(values.shape(), this->shape())) detail::check_shape("assignment", shape_, values.shape());
+    write(values, true);
+    return *this;
+  }
+
+  template <class E>
+  BasicTensor& computed_assign(const xt::xexpression<E>& expression) {
+    return assign_xexpression(expression);
+  }
+
+  // By value, since in `x /= x(0)` the scalar is among the values that change.
+  template <class Scalar, class Operation>
+  BasicTensor& scalar_computed_assign(Scalar scalar, Operation operation) {
+    return Semantic::scalar_computed_assign(scalar, operation);
+  }
+  /// @endcond
+
  private:
   friend Container;
   friend Semantic;
+  template <bool, class, std::size_t...>
+  friend class BasicTensor;
+
+  struct Viewed {
+    T* data;
+    Shape shape;
+    std::shared_ptr<const void> owner{};
+  };
+
+  explicit BasicTensor(Viewed viewed) : BasicTensor(viewed.data, viewed.shape) {
+    origin_.owner = std::move(viewed.owner);
+  }
+
+  template <class Source>
+  static Viewed view_of(Source&& source) {
+    if constexpr (!detail::borrows_values<Source>) {
+      const auto owner = std::make_shared<std::remove_cvref_t<Source>>(std::forward<Source>(source));
+      const Viewed viewed = view_of(*owner);
+      return {viewed.data, viewed.shape, owner};
+    } else if constexpr (!detail::Expression<Source>) {
+      return {std::ranges::data(source), shape_for(std::ranges::size(source))};
+    } else {
+      const Shape shape = shape_of(source);
+      if (!detail::is_row_major(source))
+        detail::fail<MismatchError>("a view needs row-major values without gaps: copy them to a Tensor");
+      return {source.data() + source.data_offset(), shape, owner_of(source)};
+    }
+  }
+
+  template <class E>
+  static std::shared_ptr<const void> owner_of(const E& values) {
+    if constexpr (detail::IsTensor<E>::value) return values.origin_.owner;
+    if constexpr (detail::HasOperand<E>) return owner_of(values.expression());
+    return nullptr;
+  }
+
+  void take_place_of(BasicTensor& other) noexcept {
+    std::swap(storage_, other.storage_);
+    std::swap(shape_, other.shape_);
+    std::swap(strides_, other.strides_);
+    std::swap(backstrides_, other.backstrides_);
+    origin_ = other.origin_;
+  }
+
+  template <class E>
+  void write(const E& values, bool noalias) {
+    static_assert(!std::is_const_v<T>, "gatefold: a view of const values, such as an Input, cannot be written to");
+    if (!detail::reads_elsewhere(values, *this, noalias)) return detail::write_values(values, *this);
+    BasicTensor<true, T, Extents...> copy(shape_);
+    detail::write_values(values, copy);
+    std::copy_n(copy.data(), copy.size(), this->data());
+  }
 
   template <class... Sizes>
   static Shape completed(Sizes... sizes) {
@@ -325,8 +387,9 @@ class BasicTensor : public xt::xcontainer<BasicTensor<Owns, T, Extents...>>,
     U* start = data + BasicTensor::count(shape);
     shape[0] = count;
     return [&]<std::size_t... Axis>(std::index_sequence<Axis...>) {
-      return BasicTensor<Copy, U, dynamic, extents[Axis + 1]...>(
-          BasicTensor<false, U, dynamic, extents[Axis + 1]...>(start, shape));
+      using Part = BasicTensor<false, U, dynamic, extents[Axis + 1]...>;
+      return BasicTensor<Copy, std::conditional_t<Copy, T, U>, dynamic, extents[Axis + 1]...>(
+          Part(typename Part::Viewed{start, shape, origin_.owner}));
     }(std::make_index_sequence<rank - 1>());
   }
 
@@ -341,12 +404,12 @@ class BasicTensor : public xt::xcontainer<BasicTensor<Owns, T, Extents...>>,
   [[nodiscard]] const Shape& shape_impl() const noexcept { return shape_; }
   [[nodiscard]] const Strides& strides_impl() const noexcept { return strides_; }
   [[nodiscard]] const Strides& backstrides_impl() const noexcept { return backstrides_; }
-  void assign_temporary_impl(const temporary_type& values) { std::copy_n(values.data(), values.size(), this->data()); }
 
   Storage storage_;
   Shape shape_{};
   Strides strides_{};
   Strides backstrides_{};
+  detail::ViewOrigin origin_;
 };
 
 }  // namespace gatefold
