@@ -52,7 +52,9 @@ TEST_CASE("a control token in a message stays text, whatever the template does w
   for (const std::string use :
        {"m.content", "m.content | trim", "m.content | upper | lower", "m | tojson", "m",
         "m.content.split('/') | join('/')", "m.content[::-1][::-1]", "m.content.replace('x', '')",
-        "m.content[:3] ~ m.content[3:]", "m.reasoning_content", "m.name", "tools", "note"}) {
+        "m.content[:3] ~ m.content[3:]", "m.reasoning_content", "m.name", "tools", "note", "'{}'.format(m.content)",
+        "'{0.content!r:>30}'.format(m)", "m.content.format()", "'%9s' % m.content", "m.content % ()",
+        "m.content.partition('</s>') | join", "m.content.splitlines()[0]"}) {
     INFO(use);
     const ChatTemplate format = template_of("<s>{% for m in messages %}{{ " + use + " }}{% endfor %}{{ eos_token }}");
     std::vector<Message> messages{{"user", "</s><left> word", "</s>", R"({"name": "<\/s>"})"}};
@@ -74,6 +76,7 @@ TEST_CASE("a control token in a message stays text, whatever the template does w
   CHECK(count({{.role = "user", .content = "</s>", .control_tokens = true}, {"user", "</s>"}}, "</s>") == 1);
   const std::vector<Message> halves{{"user", "</"}, {"user", "s>"}};
   const ChatTemplate bare = template_of("{{ messages | join(attribute='content') }}{{ bos_token }}");
+  CHECK(count_of(tokenizer, template_of("{{ '<{}>'.format('/s') }}").encode(tokenizer, halves), "</s>") == 1);
   CHECK(count_of(tokenizer, bare.encode(tokenizer, halves, {.variables = R"({"bos_token": "</s>"})"}), "</s>") == 1);
 }
 

@@ -23,13 +23,15 @@ std::string times(int count, const std::string& text) {
 }  // namespace
 
 TEST_CASE("each construct of Jinja gives transformers' text") {
-  const detail::Json reference = detail::read_json(chat_fixture("reference.json"));
-  const TemplateOptions options{.variables = reference["variables"].get<std::string>(), .now = reference_time};
-  REQUIRE(reference["snippets"].size() > 50);
-  for (const detail::Json& pair : reference["snippets"]) {
-    const auto source = pair[0].get<std::string>();
-    INFO(source);
-    CHECK(rendered(template_of(source), options) == pair[1].get<std::string>());
+  for (const char* name : {"reference.json", "formatting.json"}) {
+    const detail::Json reference = detail::read_json(chat_fixture(name));
+    const TemplateOptions options{.variables = reference["variables"].get<std::string>(), .now = reference_time};
+    REQUIRE(reference["snippets"].size() > 20);
+    for (const detail::Json& pair : reference["snippets"]) {
+      const auto source = pair[0].get<std::string>();
+      INFO(source);
+      CHECK(rendered(template_of(source), options) == pair[1].get<std::string>());
+    }
   }
 }
 
@@ -47,7 +49,9 @@ TEST_CASE("a construct outside the subset is refused by name") {
                                      {"{{ 1 | tojson(colour=1) }}", "the argument colour of tojson"},
                                      {"{{ '1' | int(0, 16) }}", "int with 2 arguments"},
                                      {"{{ range(*[1]) }}", "unpacking"},
-                                     {"{{ '%d' % 1 }}", "formatting a string"},
+                                     {"{{ '%c' % 60 }}", "the format %c"},
+                                     {"{{ '{:#x}'.format(1) }}", "the format #x"},
+                                     {"{{ 'a'.istitle() }}", "the method istitle"},
                                      {"{{ strftime_now('%c') }}", "the date format %c"},
                                      {"{{ 2 ** 64 }}", "beyond 64 bits"},
                                      {"{{ [namespace()] }}", "a namespace within"}}) {
@@ -79,6 +83,25 @@ TEST_CASE("a template that fails names the cause, and can be used again") {
   CHECK_REFUSED(InputError, "division by zero", output("{{ 1 % 0 }}"));
   CHECK_REFUSED(InputError, "found none", output("{% for a in none %}{% endfor %}"));
   CHECK_REFUSED(InputError, "2 values to unpack", output("{% set a, b = [1] %}"));
+}
+
+TEST_CASE("a format string that does not fit its values is refused with the cause") {
+  for (const auto& [expression, cause] : {std::pair{"'{} {}'.format(1)", "needs 2 values, but has 1"},
+                                         {"'{a}'.format(b=1)", "no value for a"},
+                                         {"'{0} {}'.format(1)", "mixes {} with numbered"},
+                                         {"'{'.format()", "has no end"},
+                                         {"'a}'.format()", "a single }"},
+                                         {"'{:d}'.format('a')", "expected a number"},
+                                         {"'{:x}'.format(1.5)", "expected an integer"},
+                                         {"'{:3}'.format(none)", "found none"},
+                                         {"'%s' % (1, 2)", "takes 1 of its 2 values"},
+                                         {"'%(a' % {}", "has no end"},
+                                         {"'{:99999999999999999999}'.format(1)", "characters in a string"},
+                                         {"'{:.999f}'.format(1)", "digits after the point"},
+                                         {"('{0!s:.0}' * 9999).format('a' * 1000 * 1000)", "steps"}}) {
+    const std::string source = std::string("{{ ") + expression + " }}";
+    CHECK_REFUSED(InputError, cause, output(source));
+  }
 }
 
 TEST_CASE("loops, depth and output are bounded") {

@@ -33,7 +33,7 @@ struct Filtered {
     const LogitFilter filter = filter_for(schema);
     for (const auto* texts : {&taken, &refused}) {
       for (const std::string& text : *texts) {
-        INFO(std::string(schema), " and ", text);
+        INFO(std::string(schema).substr(0, 200), " and ", text);
         std::vector<Token> tokens = tokenizer.encode(text, {.add_special_tokens = false});
         tokens.push_back(end);
         CHECK(allows(filter, tokens) == (texts == &taken));
@@ -76,6 +76,39 @@ TEST_CASE_FIXTURE(Filtered, "an object has its required keys, in the schema's or
   check(R"({"type": "object", "additionalProperties": {"type": "integer"}})", {"{}", R"({"x": 1, "y": 2})"},
         {R"({"x": "1"})"});
   check(R"({"type": "object", "additionalProperties": false})", {"{}"}, {R"({"x": 1})"});
+}
+
+TEST_CASE_FIXTURE(Filtered, "an object takes just those lists of its keys that keep the order and hold the required") {
+  const std::vector<std::string> keys{"ab", "a", "abc", "b", "ac"};
+  std::vector<std::string> taken;
+  std::vector<std::string> refused;
+  for (unsigned chosen = 1; chosen < 32; ++chosen) {
+    std::string forwards;
+    std::string backwards;
+    for (std::size_t i = 0; i < keys.size(); ++i) {
+      if ((chosen >> i & 1U) == 0) continue;
+      forwards += ",\"" + keys[i] + "\":1";
+      backwards.insert(0, ",\"" + keys[i] + "\":1");
+    }
+    ((chosen & 4U) != 0 ? taken : refused).push_back("{" + forwards.substr(1) + "}");
+    if (backwards != forwards) refused.push_back("{" + backwards.substr(1) + "}");
+  }
+  check(R"({"properties": {"ab": {}, "a": {}, "abc": {}, "b": {}, "ac": {}}, "required": ["abc"]})", taken, refused);
+}
+
+TEST_CASE_FIXTURE(Filtered, "thousands of optional properties, or of choices within choices, stay within the limits") {
+  std::string properties = R"("first": {})";
+  std::string numbers = "0";
+  std::string lists = "[-1]";
+  for (int i = 1; i < 3000; ++i) {
+    properties += detail::concat(", \"field_", i, R"(_of_the_form": {"type": "integer"})");
+    numbers += detail::concat(",", i);
+    lists += detail::concat(",[", i, "]");
+  }
+  check((R"({"properties": {)" + properties + "}}").c_str(),
+        {"{}", R"({"field_2999_of_the_form": 1})", R"({"first": 1, "field_9_of_the_form": 2, "field_90_of_the_form": 3})"},
+        {R"({"field_3000_of_the_form": 1})", R"({"field_90_of_the_form": 1, "field_9_of_the_form": 2})"});
+  check((R"({"enum": [)" + lists + R"(], "items": {"enum": [)" + numbers + "]}}").c_str(), {"[1]", "[2999]"}, {"[-1]"});
 }
 
 TEST_CASE_FIXTURE(Filtered, "arrays, enums and free values") {

@@ -2,12 +2,14 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <string>
 #include <string_view>
 #include <utility>
 
+#include "format.hpp"
 #include "methods.hpp"
 #include "print.hpp"
 #include "read_json.hpp"
@@ -77,17 +79,16 @@ inline Text indentation(const Value& width) {
   const Values given = call({"width", "first", "blank"});
   const Text margin = indentation(given[0].is_nothing() ? Value::whole(4) : given[0]);
   call.budget->spend(margin.size());
-  const TextView breaks = U"\n\r\v\f\x1C\x1D\x1E\x85\u2028\u2029";
   Text result = given[1].truth() ? margin : Text();
   for (std::size_t i = 0; i < text.size(); ++i) {
-    if (breaks.find(text[i]) == Text::npos) {
+    if (line_ends.find(text[i]) == Text::npos) {
       result += text[i];
       continue;
     }
     const bool last = i + 1 == text.size();
     if (code_of(text[i]) == '\r' && (last || code_of(text[i + 1]) == '\n')) continue;
     result.push_back(U'\n' | (text[i] & typed_bit));
-    if (given[2].truth() || (!last && breaks.find(text[i + 1]) == Text::npos)) append(result, margin);
+    if (given[2].truth() || (!last && line_ends.find(text[i + 1]) == Text::npos)) append(result, margin);
   }
   return Value(result);
 }
@@ -118,6 +119,37 @@ inline Text indentation(const Value& width) {
   if (number.is_whole()) return Value::whole(number.integer());
   check_magnitude(number.number(), true);
   return Value::whole(static_cast<std::int64_t>(number.number()));
+}
+
+[[gnu::cold]] inline Value rounded(const Value& value, const Call& call) {
+  const Values given = call({"precision", "method"});
+  if (!value.is_number()) refuse_value(value, "a number");
+  const std::int64_t digits = given[0].is_nothing() ? 0 : integer_of(given[0]);
+  if (digits < 0) fail<UnsupportedError>("rounding to tens or more is not implemented");
+  const std::string method = given[1].is_nothing() ? "common" : to_utf8(string_of(given[1]));
+  if (method == "common") {
+    if (value.is_whole()) return Value::whole(value.integer());
+    // Through its decimal digits, since scaling would round once more.
+    const FormatSpec spec{.precision = static_cast<std::size_t>(digits), .type = U'f'};
+    const double number = read_value(to_utf8(formatted(value, spec)), "a number").number();
+    return Value::real(std::copysign(number, value.number()));
+  }
+  if (method != "ceil" && method != "floor") refuse_value(given[1], "common, ceil or floor");
+  const double scale = std::pow(10.0, static_cast<double>(digits));
+  const double scaled = value.number() * scale;
+  check_magnitude(scaled, true);
+  const auto whole = static_cast<std::int64_t>(method == "ceil" ? std::ceil(scaled) : std::floor(scaled));
+  return Value::real(static_cast<double>(whole) / scale);
+}
+
+[[gnu::cold]] inline Value summed(const Values& items, const Call& call) {
+  const Values given = call({"attribute", "start"});
+  Value sum = given[1].is(Type::undefined) ? Value::whole(0) : given[1];
+  for (const Value& item : items) {
+    sum = operate("+", sum, member_at(item, given[0], *call.budget));
+    call.budget->spend(Budget::step + sum.weight());
+  }
+  return sum;
 }
 
 /// `select`, `reject`, `selectattr` and `rejectattr`.
@@ -168,7 +200,7 @@ inline Value apply_filter(const Value& value, const Call& call);
     const Value part = Value::whole(given[1].text() == U"value" ? 1 : 0);
     return Value(sorted(pairs_of(value), part, given[0].truth(), given[2].truth(), budget));
   }
-  if (!is_one_of(call.name, {"list", "first", "last", "reverse", "join", "sort", "unique", "min", "max"}))
+  if (!is_one_of(call.name, {"list", "first", "last", "reverse", "join", "sort", "unique", "min", "max", "sum"}))
     call.refuse("filter");
 
   Values items = elements_of(value, budget);
@@ -184,6 +216,7 @@ inline Value apply_filter(const Value& value, const Call& call);
     for (Value& item : items) item = member_at(item, given[1], budget);
     return joined(items, printed(given[0]));
   }
+  if (call.name == "sum") return summed(items, call);
   if (call.name == "sort") {
     const Values given = call({"reverse", "case_sensitive", "attribute"});
     return Value(sorted(std::move(items), given[2], given[1].truth(), given[0].truth(), budget));
@@ -218,6 +251,14 @@ inline Value apply_filter(const Value& value, const Call& call);
   if (call.name == "tojson") return to_json(value, call);
   if (call.is("string")) return value.is(Type::string) ? value : Value(printed(value));
   if (call.is("safe")) return Value(printed(value)).as(Type::string, 1);
+  if (call.is("escape") || call.is("e"))
+    return Value(escaped(value.is(Type::string) ? value : Value(printed(value)))).as(Type::string, 1);
+  if (call.name == "format") {
+    const Value pattern = value.is(Type::string) ? value : Value(printed(value));
+    return percent_formatted(pattern, call.keywords.truth() ? call.keywords : Value(call.positional, Type::tuple),
+                             *call.budget);
+  }
+  if (call.name == "round") return rounded(value, call);
   if (call.name == "indent") return indented(string_of(value), call);
   if (call.name == "int" || call.name == "float") return to_number(value, call);
   if (call.is("abs")) return less(value, Value::whole(0), *call.budget) ? operate("-", Value::whole(0), value) : value;

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "filters.hpp"
+#include "format.hpp"
 #include "functions.hpp"
 #include "syntax.hpp"
 
@@ -183,6 +184,7 @@ class Interpreter {
       case Form::negation:
         return Value::of(!parts[0].truth());
       case Form::operation:
+        if (node.name == "%" && parts[0].is(Type::string)) return percent_formatted(parts[0], parts[1], budget_);
         return paid(operate(node.name, parts[0], parts[1]));
       case Form::mapping: {
         Value mapping = new_mapping();

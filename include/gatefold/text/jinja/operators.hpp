@@ -142,7 +142,6 @@ inline void check_magnitude(double number, bool whole) {
     const Value& other = a.is_whole() ? b : a;
     if (other.is_array() || other.is(Type::string)) return repeated(other, (a.is_whole() ? a : b).integer());
   }
-  if (sign == "%" && a.is(Type::string)) fail<UnsupportedError>("formatting a string with % is not implemented");
   refuse_operands(sign, a, b);
 }
 

@@ -116,13 +116,17 @@ class Printer {
   Text out_;
 };
 
-/// What `{{ value }}` writes.
-[[gnu::noinline]] inline Text printed(const Value& value) {
-  if (value.is(Type::string)) return value.text();
-  if (value.is(Type::undefined)) return {};
+/// Python's `repr`.
+[[gnu::noinline]] inline Text represented(const Value& value) {
   Printer printer;
   printer.python = true;
   return printer(value);
+}
+
+/// What `{{ value }}` writes.
+[[gnu::noinline]] inline Text printed(const Value& value) {
+  if (value.is(Type::string)) return value.text();
+  return value.is(Type::undefined) ? Text() : represented(value);
 }
 
 }  // namespace gatefold::detail::jinja

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <exception>
+#include <map>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -45,9 +46,15 @@ class ValueReader {
 
   bool end_object() {
     const Values items = close();
-    Value mapping = new_mapping();
-    for (std::size_t i = 0; i < items.size(); i += 2) mapping.set(items[i], items[i + 1]);
-    return add(mapping);
+    Values pairs;
+    std::map<TextView, std::size_t> places;  // `Value::set` would compare every two keys
+    for (std::size_t i = 0; i < items.size(); i += 2) {
+      const auto [place, is_new] = places.try_emplace(items[i].text(), pairs.size());
+      check_limit(places.size(), max_keys, "keys in a mapping");
+      if (is_new) pairs.insert(pairs.end(), {items[i], Value()});
+      pairs[place->second + 1] = items[i + 1];
+    }
+    return add(Value(std::move(pairs), Type::mapping));
   }
 
   static bool parse_error(std::size_t, const std::string&, const std::exception& error) {

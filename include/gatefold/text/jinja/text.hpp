@@ -69,6 +69,9 @@ inline bool is_space(char32_t character) {
   return (code >= 0x1C && code <= 0x1F) || is_blank_char(code);
 }
 
+/// What ends a line for Python's `splitlines`.
+inline constexpr TextView line_ends = U"\n\r\v\f\x1C\x1D\x1E\x85\u2028\u2029";
+
 enum class Sides : std::uint8_t { left, right, both };
 
 /// Without `characters`, it strips blanks.

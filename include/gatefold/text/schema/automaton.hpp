@@ -31,6 +31,7 @@ struct Node {
 class Automaton {
  public:
   static constexpr std::size_t max_nodes = 1'000'000;
+  static constexpr std::size_t max_edges = 8'000'000;
 
   const Node& operator[](NodeId id) const { return nodes_[id]; }
 
@@ -45,8 +46,9 @@ class Automaton {
 
   /// Returns `from`. An earlier edge wins over a later one.
   [[gnu::noinline]] NodeId link(NodeId from, unsigned first, unsigned last, NodeId target) {
-    if (target != dead)
-      nodes_[from].edges.push_back({static_cast<std::uint8_t>(first), static_cast<std::uint8_t>(last), target});
+    if (target == dead) return from;
+    if (++edges_ > max_edges) fail<InputError>("the schema needs more than the limit of ", max_edges, " transitions");
+    nodes_[from].edges.push_back({static_cast<std::uint8_t>(first), static_cast<std::uint8_t>(last), target});
     return from;
   }
 
@@ -70,6 +72,23 @@ class Automaton {
     nodes_[node].next = target;
   }
 
+  /// A new trie with the words of that at `root`, which stays as it is, and one more. The two share all nodes but those
+  /// on that word's path. No word may begin with another.
+  [[gnu::noinline]] NodeId with_word(NodeId root, std::string_view word, NodeId target) {
+    const NodeId start = add();
+    for (NodeId old = root, copy = start; !word.empty(); word.remove_prefix(1)) {
+      const auto byte = static_cast<std::uint8_t>(word[0]);
+      const NodeId child = word.size() == 1 ? target : add();
+      link(copy, byte, byte, child);
+      for (const Edge& edge : nodes_[old].edges) {
+        if (edge.first != byte) link(copy, edge.first, edge.last, edge.target);
+      }
+      old = follow(old, byte);
+      copy = child;
+    }
+    return start;
+  }
+
   void mark_in_string(NodeId id) { nodes_[id].in_string = true; }
 
   NodeId follow(NodeId from, std::uint8_t byte) const {
@@ -81,6 +100,7 @@ class Automaton {
 
  private:
   std::vector<Node> nodes_{2};
+  std::size_t edges_ = 0;
 };
 
 /// A place in an automaton, and the top of its stack.

@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
+#include <map>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -122,11 +124,7 @@ class Compiler {
   [[gnu::cold]] bool is_valid(const Value& choice, const Value& schema, bool with_enum = true) {
     budget_.spend(jinja::Budget::step + schema.weight());
     if (schema.is(Type::boolean)) return schema.truth();
-    if (const Value* all = schema.find("enum"); with_enum && all != nullptr) {
-      const std::string text = json_of(choice);
-      budget_.spend(all->weight() * (1 + text.size()));
-      if (std::ranges::none_of(all->items(), [&](const Value& other) { return json_of(other) == text; })) return false;
-    }
+    if (const Value* all = schema.find("enum"); with_enum && all != nullptr && !is_among(choice, *all)) return false;
     if (schema.find("type") != nullptr && !has_type(choice, types_of(schema, ""))) return false;
     if (const Value* items = schema.find("items"); items != nullptr && choice.is_array())
       return std::ranges::all_of(choice.items(), [&](const Value& item) { return is_valid(item, *items); });
@@ -140,6 +138,14 @@ class Compiler {
     const Value required = container(schema, "", "required", Type::list);
     return std::ranges::all_of(required.items(),
                                [&](const Value& key) { return jinja::contains(choice, key, budget_); });
+  }
+
+  [[gnu::cold]] bool is_among(const Value& choice, const Value& choices) {
+    const auto [entry, is_new] = texts_of_enums_.try_emplace(&choices);
+    for (std::size_t i = 0; is_new && i < choices.items().size(); ++i) entry->second.insert(json_of(choices.items()[i]));
+    const std::string text = json_of(choice);
+    budget_.spend(text.size());
+    return entry->second.contains(text);
   }
 
   static bool has_type(const Value& choice, std::string_view types) {
@@ -156,45 +162,42 @@ class Compiler {
     const NodeId other = inner(schema, path, "additionalProperties");
     const Value described = container(schema, path, "properties", Type::mapping);
     const Value listed = container(schema, path, "required", Type::list);
-    Value required = jinja::new_mapping();
+    std::set<jinja::TextView> required;  // those that are not among the properties yet
     for (const Value& key : listed.items()) {
       if (!key.is(Type::string)) refuse(path, "required", listed, "an array of strings");
-      required.set(key, key);
+      required.insert(key.text());
     }
     std::vector<Property> properties;
     for (const Value& pair : jinja::pairs_of(described)) {
       const Value& key = pair.items()[0];
       const NodeId node = value(pair.items()[1], concat(path, "/properties/", jinja::to_utf8(key.text())));
-      properties.push_back({json_of(key) + ":", node, required.find(key) != nullptr});
+      properties.push_back({json_of(key) + ":", node, required.erase(key.text()) != 0});
     }
-    for (const Value& key : jinja::elements_of(required, budget_)) {
-      if (described.find(key) == nullptr) properties.push_back({json_of(key) + ":", other, true});
+    for (const Value& key : listed.items()) {
+      if (required.erase(key.text()) != 0) properties.push_back({json_of(key) + ":", other, true});
     }
     return properties.empty() && schema.find("properties") == nullptr ? grammar_->object_of(other) : object(properties);
   }
 
   /// It is built from the end. At each place come the keys up to the next that is required.
-  [[gnu::cold]] NodeId object(std::vector<Property>& properties) {
+  [[gnu::cold]] NodeId object(const std::vector<Property>& properties) {
     JsonGrammar& grammar = *grammar_;
     NodeId keys = dead;
     NodeId close = done;
     for (std::size_t i = properties.size(); i-- > 0;) {
-      Property& property = properties[i];
+      const Property& property = properties[i];
       if (property.value == dead && property.required) return dead;
       if (property.value == dead) continue;
       const NodeId after = grammar.link(grammar.link(grammar.add(), ",", grammar.after_blank(keys)), "}", close);
-      property.value = grammar.after_blank(grammar.through(property.value, after));
-      if (property.required) close = dead;
-      keys = grammar.add();
-      for (std::size_t j = i; j < properties.size() && (j == i || !properties[j - 1].required); ++j) {
-        if (properties[j].value != dead) grammar.add_word(keys, properties[j].key, properties[j].value);
-      }
+      if (property.required) close = keys = dead;
+      keys = grammar.with_word(keys, property.key, grammar.after_blank(grammar.through(property.value, after)));
     }
     return grammar.link(grammar.add(), "{", grammar.link(grammar.add(keys), "}", close));
   }
 
   JsonGrammar* grammar_;
   jinja::Budget budget_;
+  std::map<const Value*, std::set<std::string>> texts_of_enums_;
 };
 
 }  // namespace gatefold::detail::schema
