@@ -2,11 +2,13 @@
 #
 #   cmake -DNAME=granite|smollm2|t5|flan-t5|minilm [-DRUN=program] -P download-model.cmake
 #
-# GATEFOLD_MODEL  a folder to use instead; nothing is downloaded
-# GATEFOLD_CACHE  the cache, in place of the platform's
-# HF_ENDPOINT     a mirror of https://huggingface.co
+# GATEFOLD_MODEL     a folder to use instead; nothing is downloaded
+# GATEFOLD_CACHE     the cache, in place of the platform's
+# HF_ENDPOINT        a mirror of https://huggingface.co
+# HF_TOKEN_ENDPOINT  the same address, if that mirror may have your token
 #
-# Each is a variable or comes from the environment. For a model of another NAME, give REPOSITORY, REVISION and FILES.
+# Each is a variable or comes from the environment. HF_TOKEN, an access token, comes from the environment alone.
+# For a model of another NAME, give REPOSITORY, REVISION and FILES.
 cmake_minimum_required(VERSION 3.25)
 
 # FILES has the name, the size in bytes and the SHA-256 of each file.
@@ -58,7 +60,7 @@ elseif(NOT NAME OR NOT REPOSITORY OR NOT REVISION OR NOT FILES)
   message(FATAL_ERROR "NAME is '${NAME}'; expected -DNAME=granite, smollm2, t5, flan-t5 or minilm, before -P")
 endif()
 
-foreach(setting IN ITEMS GATEFOLD_MODEL GATEFOLD_CACHE HF_ENDPOINT)
+foreach(setting IN ITEMS GATEFOLD_MODEL GATEFOLD_CACHE HF_ENDPOINT HF_TOKEN_ENDPOINT)
   if("${${setting}}" STREQUAL "")
     set(${setting} "$ENV{${setting}}")
   endif()
@@ -67,9 +69,32 @@ if(HF_ENDPOINT STREQUAL "")
   set(HF_ENDPOINT https://huggingface.co)
 endif()
 string(REGEX REPLACE "/+$" "" HF_ENDPOINT "${HF_ENDPOINT}")
+string(REGEX REPLACE "/+$" "" HF_TOKEN_ENDPOINT "${HF_TOKEN_ENDPOINT}")
 if(EXISTS "$ENV{SSL_CERT_FILE}")
   set(CMAKE_TLS_CAINFO "$ENV{SSL_CERT_FILE}")
 endif()
+
+include("${CMAKE_CURRENT_LIST_DIR}/download-file.cmake")
+
+# Sets `token` to HF_TOKEN if the endpoint may have it, and `token_advice` to a line for when the download fails.
+function(find_token)
+  string(STRIP "$ENV{HF_TOKEN}" token)
+  set(token_advice " HF_TOKEN was sent; a gated or private model needs one that may read it.")
+  if(token STREQUAL "")
+    set(token_advice " A gated or private model needs an access token in HF_TOKEN.")
+  elseif(HF_ENDPOINT MATCHES "^https?://(127\\.0\\.0\\.1|localhost)(:[0-9]+)?(/|$)")
+    if(NOT "$ENV{no_proxy}$ENV{NO_PROXY}" MATCHES "^[*]+$")  # through a proxy, the token would leave this machine
+      set(ENV{no_proxy} "127.0.0.1,localhost,$ENV{no_proxy},$ENV{NO_PROXY}")
+    endif()
+  elseif(NOT HF_ENDPOINT STREQUAL "https://huggingface.co" AND NOT HF_ENDPOINT STREQUAL HF_TOKEN_ENDPOINT)
+    set(token "")
+    set(token_advice " HF_TOKEN was not sent to this mirror. If you trust it, set HF_TOKEN_ENDPOINT to its address.")
+  endif()
+  if(token MATCHES "[^-A-Za-z0-9._~+/=]")
+    message(FATAL_ERROR " HF_TOKEN holds a blank or another character that no access token has")
+  endif()
+  return(PROPAGATE token token_advice)
+endfunction()
 
 function(find_cache result)
   if(NOT GATEFOLD_CACHE STREQUAL "")
@@ -100,15 +125,6 @@ function(is_cached result path size)
   endif()
 endfunction()
 
-function(give_up part problem)
-  file(REMOVE "${part}")
-  # CMake does not rewrap lines that start with a blank.
-  message(FATAL_ERROR
-    " ${problem}\n"
-    " Run the command again, or get ${REPOSITORY} in another way and name its folder:\n"
-    "   export GATEFOLD_MODEL=/path/to/folder")
-endfunction()
-
 function(download folder name size checksum)
   # Of two runs at once, the second waits here and then finds the file.
   file(LOCK "${folder}/.lock" GUARD FUNCTION TIMEOUT 0 RESULT_VARIABLE busy)
@@ -122,7 +138,6 @@ function(download folder name size checksum)
   endif()
 
   set(url "${HF_ENDPOINT}/${REPOSITORY}/resolve/${REVISION}/${name}")
-  set(part "${folder}/${name}.part")
   math(EXPR megabytes "${size} / 1000000")
   if(megabytes GREATER 10)
     message(NOTICE "Downloading ${name} (${megabytes} MB) into ${folder}")
@@ -131,20 +146,18 @@ function(download folder name size checksum)
     message(NOTICE "Downloading ${name}")
     set(progress "")
   endif()
-  file(DOWNLOAD "${url}" "${part}" TLS_VERIFY ON INACTIVITY_TIMEOUT 300 STATUS status ${progress})
-  list(POP_FRONT status code)
-  if(NOT code EQUAL 0)
-    give_up("${part}" "The hub did not serve ${url}: ${status}")
+  find_token()
+  download_file("${url}" "${folder}/${name}" ${size} ${checksum} "${token}" "${progress}")
+  if(problem MATCHES "did not serve")
+    string(APPEND problem "\n${token_advice}")
   endif()
-  file(SIZE "${part}" found)
-  if(NOT found STREQUAL size)
-    give_up("${part}" "${url} arrived with ${found} bytes; expected ${size}. It was cut short, or the disk is full.")
+  if(NOT problem STREQUAL "")
+    # CMake does not rewrap lines that start with a blank.
+    message(FATAL_ERROR
+      " ${problem}\n"
+      " Run the command again, or get ${REPOSITORY} in another way and name its folder:\n"
+      "   export GATEFOLD_MODEL=/path/to/folder")
   endif()
-  file(SHA256 "${part}" found)
-  if(NOT found STREQUAL checksum)
-    give_up("${part}" "${url} has SHA-256 ${found}; expected ${checksum}.")
-  endif()
-  file(RENAME "${part}" "${folder}/${name}")
 endfunction()
 
 if(GATEFOLD_MODEL STREQUAL "")

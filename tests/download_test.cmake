@@ -24,6 +24,7 @@ string(REPLACE " " "%20" hub "file://${scratch}/hub")
 set(ENV{HF_ENDPOINT} "${hub}/")
 set(ENV{GATEFOLD_CACHE} "${scratch}/my cache")
 unset(ENV{GATEFOLD_MODEL})
+unset(ENV{HF_TOKEN})
 
 # Runs the script with ACTION as its program, and checks that it passes or fails, and says each further argument.
 function(expect case outcome action)
@@ -49,7 +50,8 @@ endfunction()
 
 function(expect_weights case)
   file(READ "${folder}/model.safetensors" found)
-  if(NOT found STREQUAL weights OR EXISTS "${folder}/model.safetensors.part")
+  file(GLOB left "${folder}/model.safetensors.*")
+  if(NOT found STREQUAL weights OR left)
     message(FATAL_ERROR "${case}: the cache holds '${found}', or a partial file")
   endif()
 endfunction()
@@ -69,6 +71,20 @@ file(WRITE "${served}/model.safetensors" "${weights}")
 file(WRITE "${folder}/model.safetensors.part" "what a killed run left")
 expect("after a killed run" passes echo "Model: ${folder}\n${folder}\n")
 expect_weights("after a killed run")
+
+# Only what is missing is fetched: the hub's own copy of the rest is spoilt here.
+file(REMOVE "${folder}/model.safetensors")
+file(WRITE "${served}/model.safetensors" "#######ghts")
+file(WRITE "${folder}/model.safetensors.part" "the ")
+file(WRITE "${folder}/model.safetensors.part-4" "wei")
+expect("after two runs that broke off" passes echo "Resuming at byte 7")
+expect_weights("after two runs that broke off")
+
+file(REMOVE "${folder}/model.safetensors")
+file(WRITE "${served}/model.safetensors" "${weights}")
+file(WRITE "${folder}/model.safetensors.part" "THE ")
+expect("a damaged beginning" passes echo "Starting again")
+expect_weights("a damaged beginning")
 
 file(WRITE "${folder}/model.safetensors" "the")
 expect("a cached file that was cut" passes echo "Downloading model.safetensors")
