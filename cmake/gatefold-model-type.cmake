@@ -40,14 +40,20 @@ function(gatefold_model_type target)
   endif()
 
   set(folder "${CMAKE_CURRENT_BINARY_DIR}/${target}_model_types")
-  # Another checkpoint's config may be older than the header. This file changes with the arguments.
-  file(CONFIGURE OUTPUT "${folder}/${arg_HEADER}.source" CONTENT "@config@ @arg_NAME@\n" @ONLY)
+  set(header "${folder}/${arg_HEADER}")
+  cmake_path(GET header PARENT_PATH parent)
+  file(MAKE_DIRECTORY "${parent}")
+  # A checkpoint that replaces another may be the older one, so dates cannot tell. The program runs in every build, which
+  # takes milliseconds, and the header changes only if the type does.
+  add_custom_command(OUTPUT "${header}.always" COMMAND "" COMMENT "Checking ${arg_HEADER}")
+  set_source_files_properties("${header}.always" PROPERTIES SYMBOLIC ON)
   add_custom_command(
-    OUTPUT "${folder}/${arg_HEADER}"
-    COMMAND gatefold_write_model_type "${config}" "${arg_NAME}" "${folder}/${arg_HEADER}"
-    DEPENDS gatefold_write_model_type "${config}" "${folder}/${arg_HEADER}.source"
-    COMMENT "Writing the type of ${config}"
+    OUTPUT "${header}"
+    COMMAND gatefold_write_model_type "${config}" "${arg_NAME}" "${header}.new"
+    COMMAND "${CMAKE_COMMAND}" -E copy_if_different "${header}.new" "${header}"
+    DEPENDS gatefold_write_model_type "${header}.always"
+    COMMENT "Reading the type of ${config}"
     VERBATIM)
-  target_sources(${target} PRIVATE "${folder}/${arg_HEADER}")
+  target_sources(${target} PRIVATE "${header}")
   target_include_directories(${target} PRIVATE "${folder}")
 endfunction()
