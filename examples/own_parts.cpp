@@ -1,14 +1,10 @@
 // A norm, a router and an expert of the user's own, written in xtensor, in the places of gatefold's.
 #include <cstdio>
 #include <gatefold/io.hpp>
-#include <xtensor/core/xnoalias.hpp>
 
 namespace gf = gatefold;
 
 namespace {
-
-/// xtensor broadcasts a reduction rightly only once it has been evaluated.
-auto row_means(const auto& rows) { return xt::eval(xt::mean<float>(rows, {1}, xt::keep_dims)); }
 
 template <std::size_t Width>
 struct CentredNorm {
@@ -24,8 +20,8 @@ struct CentredNorm {
   }
 
   void forward(gf::Input<Width> in, gf::Output<Width> out, gf::Pass /*pass*/) const {
-    out = in - row_means(in);
-    out = weight * out / xt::sqrt(row_means(out * out) + epsilon);
+    const auto centred = in - xt::mean<float>(in, {1}, xt::keep_dims);
+    out = weight * centred / xt::sqrt(xt::mean<float>(centred * centred, {1}, xt::keep_dims) + epsilon);
   }
 };
 
@@ -66,7 +62,7 @@ struct SquaredRelu {
   void forward(gf::Input<Width> in, gf::Output<Width> out, gf::Pass pass) const {
     auto hidden = pass.take_rows<Hidden>(in.shape(0));
     up.forward(in, hidden, pass);
-    xt::noalias(hidden) = xt::square(xt::maximum(hidden, 0.0F));  // a plain `=` would allocate a copy
+    hidden = xt::square(xt::maximum(hidden, 0.0F));
     down.forward(hidden, out, pass);
   }
 };

@@ -41,3 +41,7 @@ void operations(const Tensor<float, 2, 72>& rows) {
   split_heads<second>(rows);                 // case
   static_cast<void>(Input<second>(rows));    // case
 }
+
+void only_an_output_is_written(Tensor<float, 2, 72>& rows) {
+  std::conditional_t<second == 72, Output<72>, Input<72>>{rows} = rows;  // case
+}

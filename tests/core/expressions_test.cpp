@@ -139,6 +139,18 @@ TEST_CASE("such a reduction of xtensor's own container is right when it is assig
   }
 }
 
+TEST_CASE("a view of a lazy expression, or of chosen columns, broadcasts and can be written") {
+  check_assignments([](Rows& x) { return xt::view(x * 2.0F, xt::all(), xt::range(0, 1)) * x + xt::view(x * 3.0F, 0); },
+                    [](const Plain& x, std::size_t i, std::size_t j) { return 2 * x(i, 0) * x(i, j) + 3 * x(0, j); });
+  Matrix values{{1, 2, 3}, {4, 6, 8}};
+  values = values / xt::view(values, xt::all(), xt::keep(0));
+  CHECK(doubles(values) == Doubles{1, 2, 3, 1, 1.5, 2});
+  auto outer = xt::view(values, xt::all(), xt::drop(1));
+  outer = Matrix{{5, 6}, {7, 8}};
+  CHECK(doubles(values) == Doubles{5, 2, 6, 7, 1.5, 8});
+  CHECK(Doubles(outer.rbegin(), outer.rend()) == Doubles{8, 7, 6, 5});
+}
+
 TEST_CASE("an expression may read its target in other places") {
   check_assignments([](Rows& x) { return x / x(0, 0); },
                     [](const Plain& x, std::size_t i, std::size_t j) { return x(i, j) / x(0, 0); });
@@ -146,9 +158,8 @@ TEST_CASE("an expression may read its target in other places") {
                     [](const Plain& x, std::size_t i, std::size_t j) { return x(i, j) * x(i, 0) + x(0, j); });
   check_assignments([](Rows& x) { return xt::flip(xt::reshape_view(x, x.shape()), 0); },
                     [](const Plain& x, std::size_t i, std::size_t j) { return x(x.rows - 1 - i, j); });
-  check_assignments(
-      [](Rows& x) { return xt::concatenate(xt::xtuple(x.slice(1, x.shape(0) - 1), x.slice(0, 1))); },
-      [](const Plain& x, std::size_t i, std::size_t j) { return x((i + 1) % x.rows, j); });
+  check_assignments([](Rows& x) { return xt::concatenate(xt::xtuple(x.slice(1, x.shape(0) - 1), x.slice(0, 1))); },
+                    [](const Plain& x, std::size_t i, std::size_t j) { return x((i + 1) % x.rows, j); });
 
   Tensor<float, 3> values{2, 4, 6};
   values /= values(0);

@@ -70,8 +70,10 @@ inline Files tokenizer() { return contents(paths("tokenizers", "tokenizer.json")
 
 inline Files chat_template() {
   Files all = contents(paths("chat", ".jinja"));
-  const detail::Json reference = detail::read_json(chat_fixture("reference.json"));
-  for (const detail::Json& pair : reference.at("snippets")) all.push_back(pair[0].get<std::string>());
+  for (const char* name : {"reference.json", "formatting.json"}) {
+    const detail::Json reference = detail::read_json(chat_fixture(name));
+    for (const detail::Json& pair : reference.at("snippets")) all.push_back(pair[0].get<std::string>());
+  }
   return all;
 }
 

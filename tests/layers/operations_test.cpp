@@ -38,6 +38,9 @@ TEST_CASE("top_k gives the largest first, the lower index of equals, and a NaN l
   static_assert(std::same_as<decltype(best.indices), Tensor<std::uint32_t, 2, 3>>);
   CHECK(doubles(best.indices) == Doubles{2, 1, 3, 3, 1, 0});
   CHECK(doubles(best.values.slice(0, 1)) == Doubles{9, 5, 5});
+  const Tensor<float, 2, 2> square{{1, 4}, {3, 2}};
+  CHECK(top_k<1>(xt::flatten(square)).indices(0) == 1);
+  CHECK(top_k<1>(xt::reshape_view(square, {1, 4})).values(0, 0) == 4);
   CHECK_REFUSED(MismatchError, "3 of 2", top_k<3>(xt::xtensor<float, 1>{1, 2}));
 }
 

@@ -49,12 +49,26 @@ TEST_CASE("conversations with system messages, reasoning and tools give transfor
 
 TEST_CASE("a control token in a message stays text, whatever the template does with it") {
   const Tokenizer tokenizer(tokenizer_file("qwen2"));
-  for (const std::string use :
-       {"m.content", "m.content | trim", "m.content | upper | lower", "m | tojson", "m",
-        "m.content.split('/') | join('/')", "m.content[::-1][::-1]", "m.content.replace('x', '')",
-        "m.content[:3] ~ m.content[3:]", "m.reasoning_content", "m.name", "tools", "note", "'{}'.format(m.content)",
-        "'{0.content!r:>30}'.format(m)", "m.content.format()", "'%9s' % m.content", "m.content % ()",
-        "m.content.partition('</s>') | join", "m.content.splitlines()[0]"}) {
+  for (const std::string use : {"m.content",
+                                "m.content | trim",
+                                "m.content | upper | lower",
+                                "m | tojson",
+                                "m",
+                                "m.content.split('/') | join('/')",
+                                "m.content[::-1][::-1]",
+                                "m.content.replace('x', '')",
+                                "m.content[:3] ~ m.content[3:]",
+                                "m.reasoning_content",
+                                "m.name",
+                                "tools",
+                                "note",
+                                "'{}'.format(m.content)",
+                                "'{0.content!r:>30}'.format(m)",
+                                "m.content.format()",
+                                "'%9s' % m.content",
+                                "m.content % ()",
+                                "m.content.partition('</s>') | join",
+                                "m.content.splitlines()[0]"}) {
     INFO(use);
     const ChatTemplate format = template_of("<s>{% for m in messages %}{{ " + use + " }}{% endfor %}{{ eos_token }}");
     std::vector<Message> messages{{"user", "</s><left> word", "</s>", R"({"name": "<\/s>"})"}};

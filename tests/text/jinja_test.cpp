@@ -87,18 +87,18 @@ TEST_CASE("a template that fails names the cause, and can be used again") {
 
 TEST_CASE("a format string that does not fit its values is refused with the cause") {
   for (const auto& [expression, cause] : {std::pair{"'{} {}'.format(1)", "needs 2 values, but has 1"},
-                                         {"'{a}'.format(b=1)", "no value for a"},
-                                         {"'{0} {}'.format(1)", "mixes {} with numbered"},
-                                         {"'{'.format()", "has no end"},
-                                         {"'a}'.format()", "a single }"},
-                                         {"'{:d}'.format('a')", "expected a number"},
-                                         {"'{:x}'.format(1.5)", "expected an integer"},
-                                         {"'{:3}'.format(none)", "found none"},
-                                         {"'%s' % (1, 2)", "takes 1 of its 2 values"},
-                                         {"'%(a' % {}", "has no end"},
-                                         {"'{:99999999999999999999}'.format(1)", "characters in a string"},
-                                         {"'{:.999f}'.format(1)", "digits after the point"},
-                                         {"('{0!s:.0}' * 9999).format('a' * 1000 * 1000)", "steps"}}) {
+                                          {"'{a}'.format(b=1)", "no value for a"},
+                                          {"'{0} {}'.format(1)", "mixes {} with numbered"},
+                                          {"'{'.format()", "has no end"},
+                                          {"'a}'.format()", "a single }"},
+                                          {"'{:d}'.format('a')", "expected a number"},
+                                          {"'{:x}'.format(1.5)", "expected an integer"},
+                                          {"'{:3}'.format(none)", "found none"},
+                                          {"'%s' % (1, 2)", "takes 1 of its 2 values"},
+                                          {"'%(a' % {}", "has no end"},
+                                          {"'{:99999999999999999999}'.format(1)", "characters in a string"},
+                                          {"'{:.999f}'.format(1)", "digits after the point"},
+                                          {"('{0!s:.0}' * 9999).format('a' * 1000 * 1000)", "steps"}}) {
     const std::string source = std::string("{{ ") + expression + " }}";
     CHECK_REFUSED(InputError, cause, output(source));
   }

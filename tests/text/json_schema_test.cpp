@@ -106,7 +106,8 @@ TEST_CASE_FIXTURE(Filtered, "thousands of optional properties, or of choices wit
     lists += detail::concat(",[", i, "]");
   }
   check((R"({"properties": {)" + properties + "}}").c_str(),
-        {"{}", R"({"field_2999_of_the_form": 1})", R"({"first": 1, "field_9_of_the_form": 2, "field_90_of_the_form": 3})"},
+        {"{}", R"({"field_2999_of_the_form": 1})",
+         R"({"first": 1, "field_9_of_the_form": 2, "field_90_of_the_form": 3})"},
         {R"({"field_3000_of_the_form": 1})", R"({"field_90_of_the_form": 1, "field_9_of_the_form": 2})"});
   check((R"({"enum": [)" + lists + R"(], "items": {"enum": [)" + numbers + "]}}").c_str(), {"[1]", "[2999]"}, {"[-1]"});
 }

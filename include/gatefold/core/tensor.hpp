@@ -19,6 +19,7 @@
 #include "shape.hpp"
 #include "tensor/assign.hpp"
 #include "tensor/expression.hpp"
+#include "tensor/lazy_views.hpp"
 #include "tensor/lifetime.hpp"
 #include "tensor/reshape.hpp"
 
@@ -187,8 +188,9 @@ class BasicTensor : public xt::xcontainer<BasicTensor<Owns, T, Extents...>>,
     return *this;
   }
 
-  /// Writes the values of `other`. A view that is read-only or was moved from refers to them instead, so `std::swap` and
-  /// `std::sort` move views and write nothing. `view = std::move(other)` could mean either, and throws `InputError`.
+  /// Writes the values of `other`. A view that is read-only or was moved from refers to them instead, so `std::swap`
+  /// and `std::sort` move views and write nothing. `view = std::move(other)` could mean either, and throws
+  /// `InputError`.
   BasicTensor& operator=(BasicTensor other)  // by value, since only so a moved view differs from a temporary one
     requires(!Owns)
   {

@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -26,9 +27,13 @@ consteval auto extents_of() {
   if constexpr (StaticShape<E>::known) {
     return StaticShape<E>::extents;
   } else {
-    static_assert(requires { E::rank; }, "gatefold: an operation takes no lazy expression; make a Tensor of it");
-    static_assert(E::rank != SIZE_MAX, "gatefold: the rank of an xarray is not static; make a View or a Tensor of it");
-    std::array<std::size_t, E::rank> extents{};
+    static_assert(
+        requires(const E& values) { values.data(); },
+        "gatefold: an operation takes no lazy expression; make a Tensor of it");
+    static_assert(
+        requires { std::tuple_size<typename E::shape_type>::value; },
+        "gatefold: the rank of an xarray is not static; make a View or a Tensor of it");
+    std::array<std::size_t, std::tuple_size_v<typename E::shape_type>> extents{};
     extents.fill(dynamic);
     return extents;
   }

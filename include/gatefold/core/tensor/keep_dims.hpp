@@ -40,7 +40,8 @@ decltype(auto) with_our_steppers(const E& values) {
   } else if constexpr (IsElementwise<E>::value) {
     return std::apply(
         [&](const auto&... operands) {
-          return xt::xfunction<typename E::functor_type, xt::const_xclosure_t<decltype(with_our_steppers(operands))>...>(
+          return xt::xfunction<typename E::functor_type,
+                               xt::const_xclosure_t<decltype(with_our_steppers(operands))>...>(
               values.functor(), with_our_steppers(operands)...);
         },
         values.arguments());
@@ -129,7 +130,8 @@ class xt::xreducer_stepper<F, Operand, Axes, Options> {
 
   /// The first axis from `axis` on with several values to reduce, or else the number of axes.
   size_type next_reduced(size_type axis) const {
-    while (axis < reduction_->dimension() && reduction_->shape()[axis] == reduction_->expression().shape()[axis]) ++axis;
+    while (axis < reduction_->dimension() && reduction_->shape()[axis] == reduction_->expression().shape()[axis])
+      ++axis;
     return axis;
   }
 

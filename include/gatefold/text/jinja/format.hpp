@@ -160,7 +160,8 @@ class Formatter {
     spec.width = take_count(rest);
     if (take_one_of(rest, U".") != 0) spec.precision = take_count(rest);
     spec.type = take_one_of(rest, U"srdioxXeEfFgG");
-    if (spec.type == 0) fail<UnsupportedError>("the format %", excerpt(to_utf8(rest.substr(0, 1))), " is not implemented");
+    if (spec.type == 0)
+      fail<UnsupportedError>("the format %", excerpt(to_utf8(rest.substr(0, 1))), " is not implemented");
     if (spec.type == 's' || spec.type == 'r') {
       value = converted(value, spec.type);
       spec = {.align = spec.align != 0 ? U'<' : U'>', .width = spec.width, .precision = spec.precision};

@@ -81,7 +81,8 @@ inline std::size_t take_count(TextView& text) {
   if (spec.type == 'g' || spec.type == 'G') format = std::chars_format::general;
   const double size = std::abs(spec.type == '%' ? 100 * number : number);
   char digits[320 + max_precision];  // the largest double has 309 before the point
-  char* end = std::to_chars(digits, digits + sizeof digits, size, format, static_cast<int>(spec.precision.value_or(6))).ptr;
+  char* end =
+      std::to_chars(digits, digits + sizeof digits, size, format, static_cast<int>(spec.precision.value_or(6))).ptr;
   return std::string(digits, end).append(spec.type == '%' ? "%" : "");
 }
 

@@ -142,7 +142,8 @@ class Compiler {
 
   [[gnu::cold]] bool is_among(const Value& choice, const Value& choices) {
     const auto [entry, is_new] = texts_of_enums_.try_emplace(&choices);
-    for (std::size_t i = 0; is_new && i < choices.items().size(); ++i) entry->second.insert(json_of(choices.items()[i]));
+    for (std::size_t i = 0; is_new && i < choices.items().size(); ++i)
+      entry->second.insert(json_of(choices.items()[i]));
     const std::string text = json_of(choice);
     budget_.spend(text.size());
     return entry->second.contains(text);
