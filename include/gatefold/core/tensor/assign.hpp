@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <concepts>
+#include <cstddef>
 #include <functional>
 #include <limits>
 #include <tuple>
@@ -18,8 +19,9 @@ namespace gatefold::detail {
 template <class E, class Target>
 bool reads_from(const E& values, const Target& target) {
   const auto overlaps = [&](const void* first, const void* end) {
-    const std::less<const void*> before;
-    return before(first, target.data() + target.size()) && before(target.data(), end);
+    const void* target_first = target.data();
+    const void* target_end = target.data() + target.size();
+    return std::less()(first, target_end) && std::less()(target_first, end);
   };
   if constexpr (IsElementwise<E>::value) {
     return std::apply([&](const auto&... operands) { return (reads_from(operands, target) || ...); },

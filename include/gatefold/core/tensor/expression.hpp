@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <tuple>
 #include <type_traits>
+#include <utility>
 #include <xtensor/containers/xtensor.hpp>
 
 namespace gatefold {
@@ -103,7 +104,8 @@ template <template <class> class Is, class E, class Operands = typename Operands
 inline constexpr bool has_part = false;
 
 template <template <class> class Is, class E, class... Operands>
-inline constexpr bool has_part<Is, E, std::tuple<Operands...>> = (Is<E>::value || ... || has_part<Is, Operands>);
+inline constexpr bool has_part<Is, E, std::tuple<Operands...>> =
+    std::disjunction_v<Is<E>, std::bool_constant<has_part<Is, Operands>>...>;
 
 }  // namespace detail
 }  // namespace gatefold

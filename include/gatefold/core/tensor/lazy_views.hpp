@@ -13,7 +13,7 @@
 namespace xt {
 
 template <bool IsConst, class Operand, class... Slices>
-class xview_stepper;
+class xview_stepper;  // NOLINT(readability-identifier-naming): xtensor's name
 
 /// It keeps an index, and asks the view for the value there.
 template <bool IsConst, class Operand, class... Slices>
