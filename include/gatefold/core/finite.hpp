@@ -41,10 +41,14 @@ template <std::floating_point T>
   return (bits_of(value) << 1U) > (infinity_bits<T> << 1U);
 }
 
-[[gnu::always_inline]] inline bool is_minus_infinity(const float& value) { return bits_of(value) == (infinity_bits<float> | 1U << 31U); }
+[[gnu::always_inline]] inline bool is_minus_infinity(const float& value) {
+  return bits_of(value) == (infinity_bits<float> | 1U << 31U);
+}
 
 /// Under -ffast-math, `== 0` can hold for a NaN.
 template <std::floating_point T>
-[[gnu::always_inline]] inline bool is_zero(const T& value) { return bits_of(value) << 1U == 0; }
+[[gnu::always_inline]] inline bool is_zero(const T& value) {
+  return bits_of(value) << 1U == 0;
+}
 
 }  // namespace gatefold::detail

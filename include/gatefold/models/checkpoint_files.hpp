@@ -56,8 +56,9 @@ using FileNames = std::set<std::filesystem::path>;
 
 /// The files that `ModelInfo` is read from, and so that saving passes on.
 [[gnu::cold]] inline FileNames info_file_names(const std::filesystem::path& folder) {
-  FileNames names{"config.json", "generation_config.json", tokenizer_config_file, special_tokens_file, added_tokens_file,
-                  modules_file, prompts_file, usual_pooling_file};
+  FileNames names{"config.json",       "generation_config.json", tokenizer_config_file,
+                  special_tokens_file, added_tokens_file,        modules_file,
+                  prompts_file,        usual_pooling_file};
   names.insert(std::begin(sentence_file_names), std::end(sentence_file_names));
   for (const auto& [name, file] : template_files) names.insert(file);
   const auto paths = [](const Json& modules) {

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "../core/error.hpp"
+#include "../core/finite.hpp"
 #include "../core/token.hpp"
 #include "../io/json.hpp"
 
@@ -49,7 +50,7 @@ class Config {
 
   [[nodiscard]] double number(std::string_view key, double fallback) const {
     const Json* value = typed(key, &Json::is_number, "a number");
-    if (value != nullptr && !std::isfinite(value->get<double>())) refuse(key, "a finite number");
+    if (value != nullptr && !is_finite(value->get<double>())) refuse(key, "a finite number");
     return value == nullptr ? fallback : value->get<double>();
   }
 

@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "../core/finite.hpp"
 #include "config.hpp"
 #include "tokenizer_overrides.hpp"
 
@@ -184,7 +185,7 @@ class GgufTokenizer {
     std::multimap<double, std::string_view> by_score;
     for (std::size_t id = 0; id < pieces.size(); ++id) {
       const double score = scores != nullptr ? (*scores)[id].get<double>() : 0;
-      if (std::isnan(score)) keys_->refuse(key, "numbers");
+      if (is_nan(score)) keys_->refuse(key, "numbers");
       const auto& piece = pieces[id].get_ref<const std::string&>();
       if (const auto known = vocabulary.find(piece); known != vocabulary.end() && *known == id)
         by_score.emplace(-score, piece);

@@ -112,7 +112,8 @@ Described config_for(const Inventory& inventory, const ModelInfo& info, std::siz
 }
 
 /// Throws if the folder has a file that is not about to be replaced, and that would change the saved model's results.
-[[gnu::cold]] inline void refuse_leftovers(const std::filesystem::path& folder, const std::set<std::filesystem::path>& written) {
+[[gnu::cold]] inline void refuse_leftovers(const std::filesystem::path& folder,
+                                           const std::set<std::filesystem::path>& written) {
   refuse_adapter(folder);
   std::vector<const char*> names{modules_file, prompts_file, sentence_file};
   if (!written.contains(modules_file)) names.push_back(usual_pooling_file);

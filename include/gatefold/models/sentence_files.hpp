@@ -19,9 +19,13 @@ inline constexpr const char* prompts_file = "config_sentence_transformers.json";
 inline constexpr const char* modules_file = "modules.json";
 
 /// Early versions named the first of those after the model.
-inline constexpr const char* sentence_file_names[] = {
-    sentence_file, "sentence_roberta_config.json", "sentence_distilbert_config.json", "sentence_camembert_config.json",
-    "sentence_albert_config.json", "sentence_xlm-roberta_config.json", "sentence_xlnet_config.json"};
+inline constexpr const char* sentence_file_names[] = {sentence_file,
+                                                      "sentence_roberta_config.json",
+                                                      "sentence_distilbert_config.json",
+                                                      "sentence_camembert_config.json",
+                                                      "sentence_albert_config.json",
+                                                      "sentence_xlm-roberta_config.json",
+                                                      "sentence_xlnet_config.json"};
 
 /// Where the pooling is looked for if there is no modules.json.
 inline constexpr const char* usual_pooling_file = "1_Pooling/config.json";

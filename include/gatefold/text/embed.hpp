@@ -10,6 +10,7 @@
 #include <string_view>
 #include <vector>
 
+#include "../core/finite.hpp"
 #include "../layers/model_info.hpp"
 #include "../layers/session.hpp"
 #include "embed_options.hpp"
@@ -97,7 +98,7 @@ inline void write_embedding(const EmbedSettings& settings, const float* rows, st
   for (std::size_t index = 0; index < settings.poolings.size(); ++index) {
     pool_rows(settings.poolings[index], rows, begin, end, std::span(pooled).subspan(index * width, width));
   }
-  if (!std::isfinite(length_of(pooled)))
+  if (!is_finite(length_of(pooled)))
     fail<InputError>("an embedding is not finite: so is a weight, or a sum has overflowed");
   if (settings.normalize_pooled) scale_to_unit_length(pooled);
   std::copy_n(pooled.begin(), out.size(), out.begin());

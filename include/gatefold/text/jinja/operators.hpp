@@ -8,6 +8,7 @@
 #include <string_view>
 #include <utility>
 
+#include "../../core/finite.hpp"
 #include "print.hpp"
 #include "value.hpp"
 
@@ -70,7 +71,7 @@ inline const Value* look_up(const Value& mapping, const Value& key, Budget& budg
 
 /// Python's integers have no limit, so one that outgrows ours is refused.
 inline void check_magnitude(double number, bool whole) {
-  if (whole ? !(std::abs(number) < 9e18) : !std::isfinite(number))
+  if (whole ? !(std::abs(number) < 9e18) : !is_finite(number))
     fail<UnsupportedError>("a number beyond 64 bits is not implemented");
 }
 

@@ -4,12 +4,12 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <limits>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "../../core/finite.hpp"
 #include "../tokenizer/codec.hpp"
 #include "compiler.hpp"
 
@@ -59,8 +59,7 @@ class TokenMask {
     }
     if (std::ranges::find(std::span(allowed).first(logits.size()), 1) == std::span(allowed).first(logits.size()).end())
       fail<InputError>("no token of the model can continue the answer under the schema");
-    for (std::size_t id = 0; id < logits.size(); ++id)
-      logits[id] = allowed[id] != 0 ? logits[id] : -std::numeric_limits<float>::infinity();
+    for (std::size_t id = 0; id < logits.size(); ++id) logits[id] = allowed[id] != 0 ? logits[id] : minus_infinity;
   }
 
  private:
