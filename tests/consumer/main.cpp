@@ -45,10 +45,19 @@ void require(bool holds, const std::string& what) {
   if (!holds) throw std::runtime_error(what);
 }
 
+/// Conan's xtensor defines XTENSOR_USE_XSIMD, and then assigns through other code than in the test suite.
+void check_assignments() {
+  gf::Tensor<float, gf::dynamic, 20> rows(2);
+  xt::reshape_view(rows, {4, 10}) = gf::Tensor<float, 4, 1>{{1}, {3}, {2}, {2}} + gf::Tensor<float, 10>();
+  rows /= xt::sum(rows, {1}, xt::keep_dims);
+  require(rows(0, 19) == 3.0F / 40 && rows(1, 19) == 2.0F / 40, "an expression gives wrong values");
+}
+
 }  // namespace
 
 int main(int argc, char** argv) try {
   require(argc == 2, "expected the folder of the fixtures");
+  check_assignments();
   const std::filesystem::path fixtures = argv[1];
   const std::filesystem::path checkpoint = fixtures / "checkpoints" / "granitemoe";
   const Logits expected = gf::load_tensor<gf::dynamic, 331>(checkpoint / "reference.safetensors", "logits");

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <utility>
 
+#include "../../io/file.hpp"
 #include "access.hpp"
 #include "format_spec.hpp"
 

@@ -9,6 +9,7 @@
 #include <optional>
 #include <string>
 
+#include "../../io/file.hpp"
 #include "print.hpp"
 #include "value.hpp"
 
