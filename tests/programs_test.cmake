@@ -189,7 +189,7 @@ prints("." tiny_generate ${m} --prompt a --max-tokens 100000000 --json-schema sc
 string(ASCII 255 254 utf16)
 file(WRITE "${scratch}/utf16" "${utf16}ab")
 refuses("utf16: is UTF-16" tiny_tokenize ${m} --text utf16)
-refuses("UTF-16" ${chat} INPUT_FILE "${scratch}/utf16")
+refuses("UTF-16" ${chat} --prompt "${utf16}ab")
 refuses("the model itself" tiny_attention_maps ${t5} --prompt fox --out t5/config.json)
 refuses("temperature" tiny_generate ${m} --prompt a --temperature -1)
 refuses("--max-tokens" tiny_generate ${m} --prompt a --max-tokens -1)

@@ -1,4 +1,5 @@
 // Streams the continuation of a prompt, or holds a conversation.
+#include <future>
 #include <iostream>
 #include <optional>
 
@@ -66,8 +67,10 @@ int main(int argc, char** argv) {
     if (!prompt && !chatting.wanted() && !many.wanted())
       throw gf::InputError("--prompt is required, unless --chat or --prompts is given");
     program.check_outputs({}, {schema, many.file(), chatting.template_file(), chatting.tools_file()});
+    // Parsing a tokenizer keeps one core busy for about as long as a packed model takes to open.
+    auto parsing = std::async(std::launch::async, [&] { return program.tokenizer(); });
     const gf::AnyModel model = program.load();
-    const gf::Tokenizer tokenizer = program.tokenizer();
+    const gf::Tokenizer tokenizer = parsing.get();
     gf::Sampling& sampling = options.sampling;
     if (temperature) sampling.temperature = *temperature;
     if (top_k) sampling.top_k = *top_k;

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "../io/atomic_file.hpp"
-#include "checkpoint_files.hpp"
+#include "folder_files.hpp"
 
 namespace gatefold::detail {
 
@@ -59,7 +59,7 @@ namespace gatefold::detail {
 
 /// Those of a folder's files that are links to something else.
 [[gnu::cold]] inline std::vector<std::string> outside_links(const std::filesystem::path& folder,
-                                                            const std::set<std::filesystem::path>& names) {
+                                                            const FileNames& names) {
   std::vector<std::string> links;
   for (const std::filesystem::path& name : names) {
     if (is_present(folder / name) && !belongs_to_a_checkpoint(folder, name)) links.push_back(shown(folder / name));

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <set>
 #include <string>
 #include <system_error>
 #include <utility>
@@ -112,8 +111,7 @@ Described config_for(const Inventory& inventory, const ModelInfo& info, std::siz
 }
 
 /// Throws if the folder has a file that is not about to be replaced, and that would change the saved model's results.
-[[gnu::cold]] inline void refuse_leftovers(const std::filesystem::path& folder,
-                                           const std::set<std::filesystem::path>& written) {
+[[gnu::cold]] inline void refuse_leftovers(const std::filesystem::path& folder, const FileNames& written) {
   refuse_adapter(folder);
   std::vector<const char*> names{modules_file, prompts_file, sentence_file};
   if (!written.contains(modules_file)) names.push_back(usual_pooling_file);
@@ -140,7 +138,7 @@ void save_model(const Program& program, const ModelInfo& info, const std::filesy
 
   if (folder.empty()) fail<FileError>("the path is empty");
   refuse_to_write_outside(folder, weights_file);
-  std::set<std::filesystem::path> written;
+  FileNames written;
   AtomicFiles side_files([&](const std::filesystem::path& file) {
     refuse_to_write_outside(folder, *written.insert(file.lexically_relative(folder)).first);
   });
