@@ -19,7 +19,7 @@ from traces import Trace, TraceError
 
 
 def write(path: Path, kind: str, routers: str, tensors: dict[str, Tensor]) -> None:
-    """The file appears whole or not at all. It keeps the permissions of the one that it replaces, and a link stays one."""
+    """The file appears whole or not at all. One that is replaced keeps its permissions, and a link stays one."""
     metadata = {"gatefold_predictor": "2", "kind": kind, "routers": routers, **checksum.BLANK}
     target = path.resolve()
     with tempfile.TemporaryDirectory(dir=target.parent) as folder:

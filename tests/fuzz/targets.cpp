@@ -131,7 +131,11 @@ void read_chat_template(std::string_view bytes) {
           R"([{"type": "function", "function": {"name": "f", "description": "g", "parameters": {"properties": {}}}}])",
       .variables = variables,
       .now = reference_time};
-  static_cast<void>(detail::Json(template_of(bytes).render(turns, options)).dump());  // throws unless it is UTF-8
+  const auto render = [&](const TemplateOptions& with) {
+    static_cast<void>(detail::Json(template_of(bytes).render(turns, with)).dump());  // throws unless it is UTF-8
+  };
+  message_from([&] { render(options); });  // not every template has a place for tools
+  render({.variables = variables, .now = reference_time});
 }
 
 void read_packed(std::string_view bytes) {

@@ -12,7 +12,7 @@ TEST_CASE("the default context is the length that the checkpoint states, from a 
     const AnyModel model = load_tiny(path);
     return Session(model, {.threads = 1}).context();
   };
-  const auto with = [&](const std::string& patch) { return context_of(EditedCheckpoint("mixtral", patch).path()); };
+  const auto with = [&](const std::string& patch) { return context_of(EditedCheckpoint("granitemoe", patch).path()); };
   CHECK(with(R"({"max_position_embeddings": 70000})") == 70'000);
   CHECK(with(R"({"max_position_embeddings": null})") == 4096);
   CHECK(with(R"({"max_position_embeddings": 100, "rope_parameters": {"rope_type": "yarn", "factor": 4}})") == 400);

@@ -90,7 +90,7 @@ TEST_CASE("links into the Hugging Face cache or to another checkpoint are saved 
   const fs::path snapshot = blobs.parent_path() / "snapshots/main";
   const fs::path farm = hub.path() / "farm";
   for (const fs::path& folder : {blobs, snapshot, farm}) create_directories(folder);
-  for (int number = 0; const char* name : {"config.json", "generation_config.json", "model.safetensors"}) {
+  for (int number = 0; const char* name : {"config.json", "model.safetensors"}) {
     const std::string blob = std::to_string(number++);
     copy(checkpoint("mixtral") / name, blobs / blob);
     fs::create_symlink("../../blobs/" + blob, snapshot / name);

@@ -61,7 +61,7 @@ TEST_CASE_FIXTURE(Cached, "a checkpoint is packed once, and again only if its we
   CHECK(files().size() == 1);
 
   const ScratchFolder linked;
-  for (const char* name : {"config.json", "generation_config.json", "model.safetensors"})
+  for (const char* name : {"config.json", "model.safetensors"})
     create_hard_link(folder.path() / name, linked.path() / name);
   CHECK(!packs());
   CHECK(!packs(linked.path()));
@@ -90,6 +90,7 @@ TEST_CASE_FIXTURE(Cached, "a damaged pack is replaced") {
 }
 
 TEST_CASE_FIXTURE(Cached, "a pack stays while it is streamed, and a hard link to it does no harm") {
+  stream.memory = 20'000;
   const AnyModel running = open(folder.path());
   const auto before = run(running, tokens);
   fine_tune();
@@ -102,6 +103,7 @@ TEST_CASE_FIXTURE(Cached, "a pack stays while it is streamed, and a hard link to
 TEST_CASE_FIXTURE(Cached, "a file of version 1 is streamed on after a hard link, but not after a change") {
   const fs::path file = folder.path() / "old.packed";
   copy(fs::path(GATEFOLD_FIXTURES) / "packed/granitemoe-q4-1.packed", file);
+  stream.memory = 10'000;  // so that each pass reads
   const AnyModel model = open(file);
   const auto before = run(model, tokens);
   create_hard_link(file, folder.path() / "backup");

@@ -197,7 +197,7 @@ TEST_CASE("a streamed pass allocates nothing, and the memory is known beforehand
   const LoadOptions options{.weights = Format::f32,
                             .experts = streamed({.memory = 40'000, .cache_folder = cache.path(), .timeline = 8})};
   const Memory needed = memory_needed<TinyGranite>(checkpoint("granitemoe"), options);
-  CHECK(files_in(cache.path()).empty());
+  CHECK(is_empty(cache.path()));
   const AnyModel model = load_tiny(checkpoint("granitemoe"), options);
   CHECK(memory_needed(model).weights == needed.weights);
   CHECK(needed.weights < memory_needed<TinyGranite>(checkpoint("granitemoe"), as_f32()).weights - 100'000);

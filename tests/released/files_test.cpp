@@ -66,9 +66,9 @@ TEST_CASE_FIXTURE(Transformers, "version 1 of a saved session") {
 }
 
 TEST_CASE_FIXTURE(Transformers, "version 2 of a packed model") {
-  const std::filesystem::path file = fixture("packed/granitemoe-2.packed");
-  CHECK(apart(gf::run(gf::load<Granite>(file, {.weights = gf::Format::f32}), ids), logits) < 1e-4 * largest);
-  CHECK(gf::Tokenizer(file).encode("Hello, 今天") ==
+  const std::filesystem::path packed = fixture("packed/granitemoe-2.packed");
+  CHECK(apart(gf::run(gf::load<Granite>(packed, {.weights = gf::Format::f32}), ids), logits) < 1e-4 * largest);
+  CHECK(gf::Tokenizer(packed).encode("Hello, 今天") ==
         gf::Tokenizer(fixture("tokenizers/byte_level")).encode("Hello, 今天"));
 }
 

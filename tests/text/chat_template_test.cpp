@@ -72,7 +72,7 @@ TEST_CASE("a control token in a message stays text, whatever the template does w
     INFO(use);
     const ChatTemplate format = template_of("<s>{% for m in messages %}{{ " + use + " }}{% endfor %}{{ eos_token }}");
     std::vector<Message> messages{{"user", "</s><left> word", "</s>", R"({"name": "<\/s>"})"}};
-    const TemplateOptions options{.tools = R"(["</s>"])", .variables = R"({"note": "</s>"})"};
+    const TemplateOptions options{.tools = use == "tools" ? R"(["</s>"])" : "", .variables = R"({"note": "</s>"})"};
     const std::vector<Token> ids = format.encode(tokenizer, messages, options);
     CHECK(count_of(tokenizer, ids, "<s>") == 1);
     CHECK(count_of(tokenizer, ids, "</s>") == 1);
@@ -136,8 +136,9 @@ TEST_CASE("a folder's template is found where transformers looks for it") {
   CHECK(text("") + text("[]") == "file\nfile\n");
 
   // A model that is not used for chat loads all the same.
-  for (const auto& [content, cause] :
-       {std::pair{"\xFF\xFE{", "chat_template.jinja: is not valid UTF-8"}, {"version https://git-lfs", "Git LFS"}}) {
+  for (const auto& [content, cause] : {std::pair{"\xFF\xFE{", "chat_template.jinja: is UTF-16"},
+                                       {"\xE9{", "chat_template.jinja: is not valid UTF-8"},
+                                       {"version https://git-lfs", "Git LFS"}}) {
     folder.write("chat_template.jinja", content);
     const AnyModel model = load_tiny(folder.path());
     CHECK_REFUSED(FileError, cause, ChatTemplate(model.info));

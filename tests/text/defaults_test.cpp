@@ -200,7 +200,9 @@ TEST_CASE_FIXTURE(TinyText, "a template that has no place for the tools or for a
   CHECK(rendered(format, {.tools = "[]"}) == "Hi");
   CHECK(rendered(template_of("{{ tools[0].name }}"), tools) == "time");
 
-  const ChatTemplate narrow = template_of("{% for m in messages if m.role != 'tool' %}{{ m.content }}{% endfor %}");
+  const EditedCheckpoint folder("mixtral");
+  folder.write("chat_template.jinja", "{% for m in messages if m.role != 'tool' %}{{ m.content }}{% endfor %}");
+  const ChatTemplate narrow(folder.path());
   CHECK(narrow.render(std::vector<Message>{{"system", "1"}, {"user", "2"}, {"tool", ""}}) == "12");
   CHECK_REFUSED(UnsupportedError, "the role tool", narrow.render(std::vector<Message>{{"user", "2"}, {"tool", "2"}}));
 }

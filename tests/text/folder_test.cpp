@@ -30,7 +30,7 @@ struct WholeFolder : EditedCheckpoint {
 std::string behaviour_of(const fs::path& path, const LoadOptions& options = {}) {
   const AnyModel model = load_tiny(path, options);
   Session session{model, {.threads = 1}};
-  const GenerateOptions sampled{.max_tokens = 6, .sampling = recommended_sampling(model.info)};
+  const GenerateOptions sampled{.max_tokens = 6, .sampling = recommended_sampling(model.info, {.seed = 1})};
   return model_type(path) + rendered(ChatTemplate(path)) + generate(session, Tokenizer(path), "Hi", sampled).text;
 }
 

@@ -92,7 +92,7 @@ class ChatTemplate {
 
   /// The text that transformers' `apply_chat_template` gives. Throws `InputError` for bad JSON or UTF-8, and if the
   /// template refuses the messages or passes a limit. Throws `UnsupportedError` if it reaches a construct that is not
-  /// implemented, or if it would leave out the tools, or all messages of a role such as "system" or "tool".
+  /// implemented, or would leave out the tools, or is the checkpoint's and would leave out a role such as "system".
   [[nodiscard]] std::string render(std::span<const Message> messages, const TemplateOptions& options = {}) const {
     return detail::render_chat(format_, messages, options).text;
   }

@@ -161,13 +161,11 @@ class AnswerText {
     if (!has_text(*tokenizer_, token)) return "";
     const VocabularyEntry& entry = tokenizer_->codec().entry(token);
     const bool special = entry.kind == VocabularyEntry::Kind::special;
-    return gain(without_special_.push(with_special_.push(special ? entry.piece : stream_.push(token), special)));
+    return search(special ? entry.piece : stream_.push(token), special, false);
   }
 
   std::string finish(Generation& result) {
-    std::string rest = with_special_.push(stream_.finish());
-    rest = without_special_.push(rest + with_special_.finish());
-    rest = gain(rest + without_special_.finish());
+    std::string rest = search(stream_.finish(), false, true);
     if (stopped()) result.finish = Finish::stop_string;
     result.text = std::move(text_);
     return rest;
@@ -176,9 +174,13 @@ class AnswerText {
   [[nodiscard]] bool stopped() const { return with_special_.found() || without_special_.found(); }
 
  private:
-  std::string gain(std::string piece) {
-    text_ += piece;
-    return piece;
+  std::string search(std::string_view piece, bool special, bool last) {
+    std::string clear = with_special_.push(piece, special);
+    if (last) clear += with_special_.finish();
+    clear = without_special_.push(clear);
+    if (last || stopped()) clear += without_special_.finish();
+    text_ += clear;
+    return clear;
   }
 
   const Tokenizer* tokenizer_;

@@ -55,7 +55,7 @@ namespace gatefold::detail {
 class ChatRenderer {
  public:
   /// `chat` is a `ModelInfo::chat_config`. A `source` that is not empty replaces its templates.
-  [[gnu::cold]] ChatRenderer(const Config& chat, std::string_view source) {
+  [[gnu::cold]] ChatRenderer(const Config& chat, std::string_view source) : is_checkpoints_(source.empty()) {
     if (chat.find("error") != nullptr) fail<FileError>(chat.text("error", ""));
     const Config tokens = chat.object("tokens");
     for (const auto& [name, token] : tokens.json().get_ref<const Json::object_t&>())
@@ -75,13 +75,16 @@ class ChatRenderer {
                                  std::chrono::local_seconds now) const {
     const jinja::Template& chosen = !options.tools.empty() && for_tools_ ? *for_tools_ : *plain_;
     const auto text = chosen.render(variables(messages, options), now);
-    refuse_lost_input(messages, options, [&](std::span<const Message> others, const TemplateOptions& other_options) {
+    // Most templates pass over what they were not written for. Input is lost if the prompt is the same without it.
+    const auto gives_same_prompt = [&](std::span<const Message> others, const TemplateOptions& other_options) {
       try {
         return chosen.render(variables(others, other_options), now) == text;
       } catch (const InputError&) {  // so the template does look at what was changed
         return false;
       }
-    });
+    };
+    refuse_lost_tools(messages, options, gives_same_prompt);
+    if (is_checkpoints_) refuse_lost_roles(messages, options, gives_same_prompt);  // your own may pick its messages
     TypedText prompt;
     for (const char32_t character : text) {
       const std::size_t begin = prompt.text.size();
@@ -96,10 +99,10 @@ class ChatRenderer {
   bool has_channels() const { return has_channels_; }
 
  private:
-  /// Most templates pass over what they were not written for. Input is lost if the prompt is the same without it.
-  [[gnu::cold]] static void refuse_lost_input(
-      std::span<const Message> messages, TemplateOptions options,
-      FunctionRef<bool(std::span<const Message>, const TemplateOptions&)> gives_same_prompt) {
+  using PromptTest = FunctionRef<bool(std::span<const Message>, const TemplateOptions&)>;
+
+  [[gnu::cold]] static void refuse_lost_roles(std::span<const Message> messages, const TemplateOptions& options,
+                                              PromptTest gives_same_prompt) {
     std::set<std::string> roles;
     for (const Message& message : messages) {
       const bool stands_alone = !message.content.empty() && message.fields.find("\"content\"") == std::string::npos;
@@ -113,6 +116,10 @@ class ChatRenderer {
       if (gives_same_prompt(changed, options))
         fail<UnsupportedError>("the chat template has no place for a message with the role ", excerpt(role));
     }
+  }
+
+  [[gnu::cold]] static void refuse_lost_tools(std::span<const Message> messages, TemplateOptions options,
+                                              PromptTest gives_same_prompt) {
     if (read_argument(std::exchange(options.tools, {}), jinja::Type::list, "the tools", 0).items().empty()) return;
     if (gives_same_prompt(messages, options))
       fail<UnsupportedError>("the chat template has no place for tools, so the model would not learn of them");
@@ -146,6 +153,7 @@ class ChatRenderer {
   std::unique_ptr<const jinja::Template> plain_;
   std::unique_ptr<const jinja::Template> for_tools_;
   bool has_channels_ = false;
+  bool is_checkpoints_;
 };
 
 }  // namespace gatefold::detail
