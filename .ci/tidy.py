@@ -34,7 +34,7 @@ def unit_of(sources: list[Path]) -> str:
     for number, source in enumerate(sources):
         text = source.read_text(encoding="utf-8")
         for name in re.findall(r'^#include ([<"].*[>"])', text, re.MULTILINE):
-            if name == '"model_type.hpp"':  # only some builds generate and include it
+            if name in ('"model_type.hpp"', "<windows.h>"):  # only some builds include these
                 continue
             beside = source.parent / name[1:-1]
             headers.append(f'#include "{beside}"' if beside.is_file() else f"#include {name}")

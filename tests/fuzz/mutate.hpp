@@ -64,7 +64,7 @@ class Mutator : public JsonMutator {
     const std::uint64_t length = number_at(file, start - 8);
     Json header = Json::parse(file.substr(start, length));
     if (form_ != Form::packed) return {std::move(header), file.substr(start + length)};
-    const std::string checksums = file.substr(start + length, 8 * header.value("checksums", 0U));
+    const std::string checksums = file.substr(start + length, 8 * header.value("checksums", std::size_t{0}));
     return {std::move(header), file.substr(detail::round_up(start + length + checksums.size(), 4096)), checksums};
   }
 

@@ -84,7 +84,7 @@ TEST_CASE_FIXTURE(Cached, "a damaged pack is replaced") {
     flip_bit(pack, 8 * byte);
     CHECK(packs());
   }
-  flip_bit(pack, 8 * (file_size(pack) - 3 * 4096));  // an expert, which is not read until a pass needs it
+  flip_bit(pack, 8 * (file_size(pack) - 12288));  // an expert, which is not read until a pass needs it
   CHECK_REFUSED(FileError, "load the model again", run(open(folder.path()), tokens));
   CHECK(packs());
 }
@@ -110,7 +110,7 @@ TEST_CASE_FIXTURE(Cached, "a file of version 1 is streamed on after a hard link,
   CHECK(same_bits(run(model, tokens), before));
   std::this_thread::sleep_for(std::chrono::milliseconds(20));
   const auto date = last_write_time(file);
-  flip_bit(file, 8 * 90'000);
+  flip_bit(file, 720'000);
   last_write_time(file, date);
   CHECK_REFUSED(FileError, "was cut, changed or renamed", run(model, tokens));
 }

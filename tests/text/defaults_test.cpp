@@ -120,7 +120,7 @@ TEST_CASE_FIXTURE(TinyText, "each key of generation_config.json is honoured, is 
     "sampler_sequence": "top_k;temperature"})");
   for (const auto& [key, value] : refused.get_ref<const detail::Json::object_t&>()) {
     const std::string keys = detail::concat(sampling, ", \"", key, "\": ", value.dump());
-    CHECK(throws<UnsupportedError>([&] { return with(keys); }, key.c_str()));
+    CHECK(throws<UnsupportedError>([&] { return with(keys); }, key));
     CHECK(with(keys, {.sampling = {.temperature = 3}}) == plain);  // the caller has chosen how to draw
   }
 
