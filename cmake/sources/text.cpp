@@ -14,6 +14,7 @@ template EmbedSettings embed_settings(const EmbedOptions&, const ModelInfo&, con
 template EncodedText encode_to_embed(const Tokenizer&, const std::string&, const EmbedSettings&);
 template Sampling read_sampling(const ModelInfo&, Sampling);
 template std::size_t read_max_tokens(const ModelInfo&, std::size_t);
+template std::vector<std::string> stop_strings_for(const ModelInfo&, std::vector<std::string>);
 template TokenScores score_tokens(std::span<const float>, Token, std::size_t);
 template ChatFormat read_chat_format(const std::string&, std::string_view, std::string_view);
 template ChatFormat open_chat_format(const std::filesystem::path&, std::string_view);

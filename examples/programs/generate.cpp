@@ -78,8 +78,8 @@ int main(int argc, char** argv) {
     if (min_p) sampling.min_p = *min_p;
     if (penalty) sampling.repetition_penalty = *penalty;
     if (seed) sampling.seed = *seed;
+    static_cast<void>(gf::recommended_sampling(model.info));  // no flag stands for a method that it refuses
     sampling = gf::recommended_sampling(model.info, sampling);
-    if (!temperature && sampling.temperature == 0 && (top_k || top_p || min_p)) sampling.temperature = 1;
     if (!schema.empty())
       options.filter = gf::json_schema_filter(gf::load_text(schema), tokenizer, model.info.end_tokens);
 

@@ -25,7 +25,9 @@ class Outputs {
 
   void reads_model(const Path& checkpoint) {
     if (checkpoint.empty()) return;
-    taken_.push_back({checkpoint, "is the model itself, which would be lost"});
+    const bool names_folder = checkpoint.filename() == "config.json";
+    taken_.push_back(
+        {names_folder ? absolute(checkpoint).parent_path() : checkpoint, "is the model itself, which would be lost"});
     for (const Path& file : gatefold::checkpoint_files(checkpoint))
       taken_.push_back({file, "is part of the model itself, which would be lost"});
   }

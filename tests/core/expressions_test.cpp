@@ -139,6 +139,32 @@ TEST_CASE("such a reduction of xtensor's own container is right when it is assig
   }
 }
 
+TEST_CASE("what xt::eval or xt::ones_like makes of ours broadcasts rightly too") {
+  const Matrix in{{1, 1, 2}, {2, 2, 4}};
+  const Doubles shares{0.25, 0.25, 0.5, 0.25, 0.25, 0.5};
+  Matrix result(2, 3);
+  Rows out = result;
+  auto evaluated = xt::eval(in * 2.0F);
+  xt::reshape_view(out, xt::xshape<2, 3>()) = evaluated / xt::sum(evaluated, {1}, xt::keep_dims);
+  CHECK(doubles(out) == shares);
+  out = evaluated / xt::view(evaluated * 4.0F, xt::all(), xt::range(0, 1));
+  CHECK(doubles(out) == shares);
+  evaluated /= xt::sum(evaluated, {1}, xt::keep_dims);
+  CHECK(doubles(evaluated) == shares);
+
+  auto made = xt::ones_like(in);
+  made *= in;
+  made /= xt::sum(made, {1}, xt::keep_dims);
+  CHECK(doubles(made) == shares);
+  auto part = xt::eval(xt::view(in, xt::all(), xt::range(0, 3)));
+  part /= xt::sum(part, {1}, xt::keep_dims);
+  CHECK(doubles(part) == shares);
+  auto of_any_rank = xt::eval(in * xt::xarray<float>{3});
+  of_any_rank /= xt::sum(of_any_rank, {1}, xt::keep_dims);
+  const xt::xtensor<float, 2> plain = of_any_rank;
+  CHECK(doubles(plain) == shares);
+}
+
 TEST_CASE("a view of a lazy expression, or of chosen columns, broadcasts and can be written") {
   check_assignments([](Rows& x) { return xt::view(x * 2.0F, xt::all(), xt::range(0, 1)) * x + xt::view(x * 3.0F, 0); },
                     [](const Plain& x, std::size_t i, std::size_t j) { return 2 * x(i, 0) * x(i, j) + 3 * x(0, j); });

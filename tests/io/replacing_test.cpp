@@ -58,6 +58,11 @@ TEST_CASE("saving through links writes the file at their end, and keeps them") {
   }
   fs::create_symlink("circle", folder.path() / "circle");
   CHECK_REFUSED(FileError, "in a circle", save_text("", folder.path() / "circle"));
+#ifdef __linux__
+  const int log = open((folder.path() / "disk/note").c_str(), O_WRONLY | O_APPEND);
+  CHECK_REFUSED(FileError, "stands for a stream", save_text("", "/dev/fd/" + std::to_string(log)));
+  close(log);
+#endif
 }
 #else
 TEST_CASE("permissions and links") { MESSAGE("SKIPPED: Windows has neither modes nor ordinary links"); }

@@ -75,6 +75,16 @@ TEST_CASE_FIXTURE(Cached, "a checkpoint is packed once, and again only if its we
 #endif
 }
 
+TEST_CASE_FIXTURE(Cached, "two copies of a checkpoint share a pack, and each is read only once") {
+  const EditedCheckpoint twin("granitemoe");
+  const fs::path first = ExpertStream(open(folder.path())).file();
+  CHECK(equivalent(ExpertStream(open(twin.path())).file(), first));
+  for (const fs::path& path : {folder.path(), twin.path()}) {
+    const auto never = [](std::size_t /*done*/, std::size_t /*total*/) { FAIL("the checkpoint is read again"); };
+    load_tiny(path, {.experts = streamed(stream), .progress = never});
+  }
+}
+
 TEST_CASE_FIXTURE(Cached, "a damaged pack is replaced") {
   REQUIRE(packs());
   const fs::path pack = *files().begin();
@@ -117,7 +127,7 @@ TEST_CASE_FIXTURE(Cached, "a file of version 1 is streamed on after a hard link,
 
 TEST_CASE_FIXTURE(Cached,
                   "the cache drops the packs of lost checkpoints, the oldest beyond its limit, and nothing else") {
-  const fs::path foreign = cache.path() / "my-model.packed";
+  const fs::path foreign = cache.path() / "mine-20261229090000-20261229120000.packed";
   save_text("not ours", foreign);
   CHECK(packs(EditedCheckpoint("mixtral").path()));
   const fs::path first = ExpertStream(open(folder.path())).file();

@@ -86,6 +86,7 @@ TEST_CASE_FIXTURE(TinyText, "a chat samples as the checkpoint says, in each fiel
       reply({.sampling = {.temperature = 3, .top_k = 9, .repetition_penalty = 1.5, .seed = 1}}).tokens;
   const Tokens cooler = reply({.sampling = {.temperature = 1, .top_k = 9, .seed = 1}}).tokens;
   REQUIRE(std::set{greedy, sampled, cooler}.size() == 3);
+  CHECK(reply({.sampling = {.top_k = 9, .seed = 1}}).tokens == cooler);
   model.info.generation_config = R"({"do_sample": true, "temperature": 3, "top_k": 9, "repetition_penalty": 1.5})";
   CHECK(reply({.sampling = {.seed = 1}}).tokens == sampled);
   CHECK(reply({.sampling = {.temperature = 1, .repetition_penalty = 1, .seed = 1}}).tokens == cooler);
@@ -107,10 +108,12 @@ TEST_CASE_FIXTURE(TinyText, "each key of generation_config.json is honoured, is 
     CHECK(with(sampling + ", " + key) != plain);
   }
   CHECK(with(R"("max_new_tokens": 3)").size() == 3);
+  for (const char* stops : {R"("stop_strings": "b")", R"("stop_strings": ["x", "b"])"})
+    CHECK(tokenizer.decode(with(stops, {.filter = dictate("a.b.c")})) == "a.b");
   CHECK(with(R"("max_new_tokens": 3)", {.max_tokens = 5}).size() == 5);
 
   const auto refused = detail::Json::parse(R"({
-    "num_beams": 2, "num_beam_groups": 2, "min_length": 5, "min_new_tokens": 2, "max_time": 1.5, "stop_strings": ["a"],
+    "num_beams": 2, "num_beam_groups": 2, "min_length": 5, "min_new_tokens": 2, "max_time": 1.5,
     "top_h": 0.4, "typical_p": 0.5, "epsilon_cutoff": 0.001, "eta_cutoff": 0.001, "encoder_repetition_penalty": 2,
     "no_repeat_ngram_size": 2, "encoder_no_repeat_ngram_size": 2, "bad_words_ids": [[1]], "forced_bos_token_id": 1,
     "forced_eos_token_id": 2, "exponential_decay_length_penalty": [2, 1.5], "suppress_tokens": [1],
@@ -143,6 +146,7 @@ TEST_CASE_FIXTURE(TinyText, "a stop string may be a special token, or hold one")
   };
   CHECK(text_before("<s>") == "a\n stop_string");
   CHECK(text_before("\n<s>b") == "a stop_string");
+  CHECK(text_before("s>").ends_with("c end_token"));  // nobody sees that part of a special token
   CHECK(text_before("\nb") == "a stop_string");
   CHECK(text_before("\n<s>x").starts_with("a\nb"));
   CHECK(text_before("\n<s>x").ends_with("c end_token"));

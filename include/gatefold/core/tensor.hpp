@@ -18,6 +18,7 @@
 #include "error.hpp"
 #include "shape.hpp"
 #include "tensor/assign.hpp"
+#include "tensor/evaluated.hpp"
 #include "tensor/expression.hpp"
 #include "tensor/lazy_views.hpp"
 #include "tensor/lifetime.hpp"
@@ -39,7 +40,8 @@ struct xt::xcontainer_inner_types<gatefold::BasicTensor<Owns, T, Extents...>> {
   using inner_shape_type = shape_type;
   using inner_strides_type = strides_type;
   using inner_backstrides_type = strides_type;
-  using temporary_type = xt::xtensor<std::remove_const_t<T>, sizeof...(Extents), xt::layout_type::row_major>;
+  using temporary_type = xt::xtensor_container<gatefold::detail::OurStorage<std::remove_const_t<T>>, sizeof...(Extents),
+                                               xt::layout_type::row_major>;
   static constexpr xt::layout_type layout = xt::layout_type::row_major;
 };
 

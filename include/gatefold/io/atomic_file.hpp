@@ -53,6 +53,7 @@ class AtomicFile {
     if (status.type() == std::filesystem::file_type::none) refuse(error.message());
     // Renaming would put a plain file in the place of a device or a pipe.
     if (!target_.has_filename() || (exists(status) && !is_regular_file(status))) refuse("it is not a regular file");
+    if (leads_to_open_file(path)) refuse("it stands for a stream, such as standard output, and not for a file");
     like_ = exists(status) ? target_ : access.like;
     const bool secret = access.owner_only || is_present(like_);  // until it has the permissions that it is to have
     std::random_device random;
@@ -122,6 +123,14 @@ class AtomicFile {
       std::filesystem::remove(path, ignored);
     }
   };
+
+  /// On Linux /dev/stdout is a link, through /proc, to the file that the shell has opened, perhaps to append to.
+  static bool leads_to_open_file(std::filesystem::path path) {
+    for (std::error_code error; is_symlink(path, error); path = path.parent_path() / read_symlink(path, error)) {
+      if (shown(weakly_canonical(absolute(path, error).parent_path(), error)).starts_with("/proc/")) return true;
+    }
+    return false;
+  }
 
   // A stream tells only that it failed; errno tells why.
   template <class Operation>

@@ -51,7 +51,7 @@ inline constexpr GenerationKey generation_keys[] = {
     {"forced_eos_token_id"},
     {"exponential_decay_length_penalty"},
     {"watermarking_config"},
-    {"stop_strings"},
+    {"stop_strings", GenerationKey::Use::read},
     {"dola_layers"},
     {"force_words_ids"},
     {"constraints"},

@@ -19,11 +19,10 @@
 namespace gatefold {
 namespace detail {
 
-/// `more_names` are a family's, of which not all need apply. A new file takes the permissions of the one that it
-/// `succeeds`.
+/// `more_names` are a family's, of which not all need apply. A new file takes the permissions of `replaced`.
 template <class = void>
 void write_weights(const Inventory& inventory, const std::filesystem::path& path, const SaveOptions& options,
-                   std::span<const Placement> more_names = {}, const std::filesystem::path& succeeds = {});
+                   std::span<const Placement> more_names = {}, const std::filesystem::path& replaced = {});
 
 #ifndef GATEFOLD_COMPILED_IO
 /// Of sorted slices that a family stores once, it keeps the first.
@@ -76,14 +75,14 @@ inline void weave_into(const Slice& slice, std::vector<float>& woven) {
 
 template <class>
 void write_weights(const Inventory& inventory, const std::filesystem::path& path, const SaveOptions& options,
-                   std::span<const Placement> more_names, const std::filesystem::path& succeeds) {
+                   std::span<const Placement> more_names, const std::filesystem::path& replaced) {
   check_names(inventory, options.names);
   const std::vector<Placement> names = placements(options.names, more_names);
   std::vector<Slice> slices;
   for (const Parameter& parameter : inventory.parameters) {
     if (!parameter.optional || parameter.present()) slices.push_back(places_of(parameter, names).front());
   }
-  SafetensorsWriter<> writer(path, arrange(slices), {{"gatefold_version", "1"}}, {.like = succeeds});
+  SafetensorsWriter<> writer(path, arrange(slices), {{"gatefold_version", "1"}}, {.like = replaced});
   std::size_t total = 0;
   for (const Slice& slice : slices) total += slice.parameter->size();
   std::vector<float> values;

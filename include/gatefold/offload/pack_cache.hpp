@@ -54,9 +54,7 @@ class PackCache {
     const std::filesystem::path path = folder_.path() / concat(same_contents, stamps, ".packed");
     for (const PackFolder::Pack& pack : folder_.packs()) {
       if (!pack.name.starts_with(same_contents)) continue;
-      std::error_code error;
-      std::filesystem::rename(pack.path, path, error);
-      if (reuse(error ? pack.path : path, open)) return report(2 * source_bytes_);
+      if (reuse(PackFolder::give_name(pack, path, source()), open)) return report(2 * source_bytes_);
     }
     write(path);
     if (stamps_digest() != stamps) {
@@ -88,7 +86,7 @@ class PackCache {
     } catch (const DamagedFile&) {
       discard(path);
     } catch (const Error&) {
-      if (file) throw;
+      if (file && is_present(path)) throw;
       discard(path);  // it is gone, or its first bytes are damaged
     }
     return false;
@@ -124,12 +122,12 @@ class PackCache {
     return digest.text();
   }
 
+  [[nodiscard]] std::string source() const { return shown(real_path(*sources_.begin())); }
+
   /// The checkpoint may be private, so only the user can read its pack.
   void write(const std::filesystem::path& path) {
-    std::string source;
-    reporting(*sources_.begin(), [&] { source = shown(canonical(*sources_.begin())); });
-    folder_.make_room(prefix_, source, pack_bytes_, limit_);
-    image_.header()[PackFolder::source_key] = source;
+    folder_.make_room(prefix_, source(), pack_bytes_, limit_);
+    image_.header()[PackFolder::source_key] = source();
     const auto on_written = [&](std::size_t done, std::size_t total) {
       const double left = static_cast<double>(total - done) / static_cast<double>(total);
       report(2 * source_bytes_ - static_cast<std::size_t>(left * static_cast<double>(source_bytes_)));

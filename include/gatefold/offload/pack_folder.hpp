@@ -42,7 +42,7 @@ class PackFolder {
     std::filesystem::path path;
     std::string name;
     std::filesystem::file_time_type last_use;
-    std::uint64_t bytes;
+    std::uint64_t bytes;  ///< its share, if the file has several names
   };
 
   /// Lists the packs, and removes the unfinished files of processes that were killed.
@@ -53,7 +53,7 @@ class PackFolder {
     for (const auto& entry : std::filesystem::directory_iterator(path_, error)) {
       if (!entry.is_regular_file(error)) continue;
       const Pack file{entry.path(), shown(entry.path().filename()), entry.last_write_time(error),
-                      entry.file_size(error)};
+                      entry.file_size(error) / std::max<std::uintmax_t>(entry.hard_link_count(error), 1)};
       if (error) continue;
       if (is_pack_name(file.name)) packs_.push_back(file);
       // A writer marks its file after making it, and before it writes.
@@ -73,6 +73,20 @@ class PackFolder {
   static void note_use(const std::filesystem::path& pack) {
     std::error_code ignored;
     if (is_unused(pack)) last_write_time(pack, std::filesystem::file_time_type::clock::now(), ignored);
+  }
+
+  /// Lets a pack be found under the name of another checkpoint with the same contents, and returns the path to open.
+  /// The old name stays, unless it stood for an earlier state of the same `source`.
+  static std::filesystem::path give_name(const Pack& pack, const std::filesystem::path& name,
+                                         const std::string& source) {
+    constexpr std::uintmax_t most_names = 16;
+    std::error_code ignored;
+    if (source_of(pack) == source && hard_link_count(pack.path, ignored) == 1) {
+      std::filesystem::rename(pack.path, name, ignored);
+    } else if (hard_link_count(pack.path, ignored) < most_names) {
+      create_hard_link(pack.path, name, ignored);
+    }
+    return is_present(name) ? name : pack.path;
   }
 
   /// Prepares for a new pack of about `bytes`. It removes the packs of checkpoints that are gone, those whose names
@@ -102,7 +116,7 @@ class PackFolder {
     name.remove_suffix(ending.size());
     for (int digest = 0; digest < 2; ++digest) {
       const std::size_t dash = name.find_last_not_of("0123456789abcdef");
-      if (dash == std::string_view::npos || name[dash] != '-' || name.size() - dash < 12) return false;
+      if (dash == std::string_view::npos || name[dash] != '-' || name.size() - dash < 16) return false;
       name = name.substr(0, dash);
     }
     return true;

@@ -35,7 +35,7 @@ struct GenerateOptions {
 
   Sampling sampling{};                             ///< greedy by default, and in a `Chat` the checkpoint's
   std::optional<std::vector<Token>> end_tokens{};  ///< by default the model's
-  std::vector<std::string> stop_strings{};         ///< the text ends before the first of them
+  std::vector<std::string> stop_strings{};         ///< the text ends before the first; by default the checkpoint's
   LogitFilter filter{};                            ///< your own, or `json_schema_filter`
 
   /// If set, each token comes with its log-probability, and with so many of the likeliest tokens.
@@ -93,10 +93,10 @@ std::span<const Token> begin_prompt(Session<Model>& session, std::span<const Tok
 }
 
 /// Draws the tokens of one answer, and knows when it is over. The options must outlive it.
-class TokenDrawer {
+class AnswerTokens {
  public:
   template <class Model>
-  TokenDrawer(const Session<Model>& session, const GenerateOptions& options)
+  AnswerTokens(const Session<Model>& session, const GenerateOptions& options)
       : options_(&options), sampler_(options.sampling), max_tokens_(options.max_tokens) {
     const ModelInfo& info = session.model().info;
     ends_ = options.end_tokens.value_or(info.end_tokens);
@@ -147,7 +147,7 @@ inline bool has_text(const Tokenizer& tokenizer, Token token) {
   return static_cast<std::size_t>(token) < tokenizer.size();
 }
 
-/// The text of an answer, up to a stop string. It leaves special tokens out, but a stop string may name them.
+/// The text of an answer, up to a stop string. It leaves special tokens out, but a stop string may hold a whole one.
 class AnswerText {
  public:
   AnswerText(const Tokenizer& tokenizer, std::span<const Token> before, const std::vector<std::string>& stop_strings)
@@ -160,8 +160,8 @@ class AnswerText {
   std::string push(Token token) {
     if (!has_text(*tokenizer_, token)) return "";
     const VocabularyEntry& entry = tokenizer_->codec().entry(token);
-    const bool special = entry.kind == VocabularyEntry::Kind::special;
-    return search(special ? entry.piece : stream_.push(token), special, false);
+    if (entry.kind != VocabularyEntry::Kind::special) return search(stream_.push(token), false, false);
+    return with_special_.mentions(entry.piece) ? search(entry.piece, true, false) : "";
   }
 
   std::string finish(Generation& result) {
@@ -202,7 +202,7 @@ template <class Model>
 Generation generate(Session<Model>& session, const typename Session<Model>::Feed& prompt,
                     const GenerateOptions& options = {}, const std::function<bool(Token)>& on_token = {}) {
   if (!options.stop_strings.empty()) detail::fail<InputError>("stop strings need a tokenizer");
-  detail::TokenDrawer answer(session, options);
+  detail::AnswerTokens answer(session, options);
   ForwardOptions reading{.progress = options.progress, .stop = options.stop};
   const std::span<const Token> first = detail::begin_prompt(session, {prompt.view.data(), prompt.view.size()}, reading);
   if (detail::reads_source(session)) reading = {};
@@ -229,7 +229,7 @@ Generation generate(Session<Model>& session, const Tokenizer& tokenizer, std::st
   const std::vector<Token> tokens = tokenizer.encode(prompt, {.add_special_tokens = source || session.position() == 0});
   GenerateOptions for_tokens = options;
   detail::AnswerText text(tokenizer, source ? std::span<const Token>() : tokens,
-                          std::exchange(for_tokens.stop_strings, {}));
+                          detail::stop_strings_for(session.model().info, std::exchange(for_tokens.stop_strings, {})));
   Generation result = generate(session, tokens, for_tokens, [&](Token token) {
     const std::string piece = text.push(token);
     return (!on_text || piece.empty() || on_text(piece)) && !text.stopped();

@@ -78,11 +78,11 @@ class ManyAnswers {
       const std::size_t width = logits.shape()[1];
       for (float* row = logits.data(); Active & one : active_) {
         const std::span<float> own(std::exchange(row, row + width), width);
-        if (one.drawer.goes_on())
-          one.next = {one.drawer.draw(one.session.runner(), own, one.listener.on_token).value_or(0)};
-        one.ended = !one.drawer.goes_on();
+        if (one.answer.goes_on())
+          one.next = {one.answer.draw(one.session.runner(), own, one.listener.on_token).value_or(0)};
+        one.ended = !one.answer.goes_on();
         if (!one.ended) continue;
-        answers[one.index] = one.listener.finish(std::move(one.drawer.result));
+        answers[one.index] = one.listener.finish(std::move(one.answer.result));
         idle_.push_back(std::move(one.session));
         if (many_.on_answer) many_.on_answer(one.index, answers[one.index]);
         if (++done; shared_.progress) shared_.progress(done, prompts_.size());
@@ -97,7 +97,7 @@ class ManyAnswers {
   struct Active {
     std::size_t index;
     Listener<Answer> listener;
-    TokenDrawer drawer;
+    AnswerTokens answer;
     Session<Model> session;
     std::vector<Token> next;  // to feed
     std::size_t reported;     // the prompt's tokens that its progress callback has been told of
@@ -116,9 +116,9 @@ class ManyAnswers {
         begin_prompt(session, prompts_[index], {.progress = options.progress, .stop = options.stop});
     const std::size_t reported = reads_source(session) ? prompts_[index].size() : 0;
     Listener<Answer> listener = listen(index, options);
-    TokenDrawer drawer(session, options);
+    AnswerTokens answer(session, options);
     active_.push_back(
-        {index, std::move(listener), std::move(drawer), std::move(session), {first.begin(), first.end()}, reported});
+        {index, std::move(listener), std::move(answer), std::move(session), {first.begin(), first.end()}, reported});
   }
 
   typename Session<Model>::Rows forward() {
@@ -174,8 +174,9 @@ std::vector<Generation> generate_many(Batch<Model>& batch, const Tokenizer& toke
                                       const GenerateManyOptions& many = {}) {
   const bool source = detail::program_of(batch.model()).source.vocabulary != 0;
   return detail::ManyAnswers(batch, prompts, options, many).run([&](std::size_t index, GenerateOptions& own) {
-    const auto text = std::make_shared<detail::AnswerText>(
-        tokenizer, source ? std::span<const Token>() : prompts[index], own.stop_strings);
+    const auto text =
+        std::make_shared<detail::AnswerText>(tokenizer, source ? std::span<const Token>() : prompts[index],
+                                             detail::stop_strings_for(batch.model().info, own.stop_strings));
     const auto on_token = [text](Token token) {
       text->push(token);
       return !text->stopped();

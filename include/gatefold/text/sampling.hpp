@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <random>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "../core/defaulted.hpp"
@@ -54,6 +55,10 @@ Sampling read_sampling(const ModelInfo& info, Sampling given);
 template <class = void>
 std::size_t read_max_tokens(const ModelInfo& info, std::size_t fallback);
 
+/// `given`, or if there are none the checkpoint's.
+template <class = void>
+std::vector<std::string> stop_strings_for(const ModelInfo& info, std::vector<std::string> given);
+
 #ifndef GATEFOLD_COMPILED_TEXT
 inline Config generation_config_of(const ModelInfo& info) {
   const std::string subject = "generation_config.json";
@@ -70,7 +75,8 @@ Sampling read_sampling(const ModelInfo& info, Sampling given) {
   };
   take(given.repetition_penalty, config.positive("repetition_penalty", 1));
   if (!config.flag("do_sample") || config.number("top_p", 1) == 0) {
-    take(given.temperature, 0.0);
+    const bool asks_to_sample = given.top_k.is_set() || given.top_p.is_set() || given.min_p.is_set();
+    take(given.temperature, asks_to_sample ? 1.0 : 0.0);
     return given;
   }
   take(given.temperature, config.number("temperature", 1));
@@ -84,12 +90,25 @@ template <class>
 std::size_t read_max_tokens(const ModelInfo& info, std::size_t fallback) {
   return generation_config_of(info).size("max_new_tokens", fallback);
 }
+
+template <class>
+std::vector<std::string> stop_strings_for(const ModelInfo& info, std::vector<std::string> given) {
+  const Config config = generation_config_of(info);
+  const Json* listed = config.find("stop_strings");
+  if (listed == nullptr || !given.empty()) return given;
+  for (const Json& text : *listed) {  // a lone string counts as a list of one
+    if (!text.is_string()) config.refuse("stop_strings", "a string or a list of them");
+    given.push_back(text.get<std::string>());
+  }
+  return given;
+}
 #endif
 
 }  // namespace detail
 
 /// `given`, with each unset field as the checkpoint's generation_config.json recommends, read as transformers reads it.
-/// Throws `UnsupportedError` if that asks for a way of choosing tokens that `Sampling` lacks, unless `given` has a
+/// If that is greedy, a given `top_k`, `top_p` or `min_p` makes the temperature 1.
+/// Throws `UnsupportedError` if the file asks for a way of choosing tokens that `Sampling` lacks, unless `given` has a
 /// temperature.
 inline Sampling recommended_sampling(const ModelInfo& info, const Sampling& given = {}) {
   return detail::read_sampling(info, given);

@@ -52,6 +52,11 @@ class StopStrings {
   /// Returns what was held back, as the text ends there.
   std::string finish() { return release(held_.size()); }
 
+  [[nodiscard]] bool mentions(std::string_view text) const {
+    return std::ranges::any_of(strings_,
+                               [&](const std::string& string) { return string.find(text) != std::string::npos; });
+  }
+
   [[nodiscard]] bool found() const { return found_; }
 
  private:

@@ -11,6 +11,7 @@
 #include <tuple>
 #include <type_traits>
 
+#include "evaluated.hpp"
 #include "expression.hpp"
 
 namespace gatefold::detail {
@@ -22,8 +23,7 @@ struct WithOurStepper : Options {
 };
 
 template <class Operand, class Options>
-concept UsesOurStepper = Options::keep_dims::value &&
-                         (has_part<IsTensor, std::remove_cvref_t<Operand>> || requires { Options::our_stepper; });
+concept UsesOurStepper = Options::keep_dims::value && (HasOurOperand<Operand> || requires { Options::our_stepper; });
 
 template <class E>
 struct HasFaultyStepper : std::false_type {};

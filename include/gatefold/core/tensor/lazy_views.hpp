@@ -7,7 +7,7 @@
 #include <cstddef>
 #include <type_traits>
 
-#include "expression.hpp"
+#include "evaluated.hpp"
 
 /// @cond
 namespace xt {
@@ -17,7 +17,7 @@ class xview_stepper;  // NOLINT(readability-identifier-naming): xtensor's name
 
 /// It keeps an index, and asks the view for the value there.
 template <bool IsConst, class Operand, class... Slices>
-  requires gatefold::detail::has_part<gatefold::detail::IsTensor, std::remove_cvref_t<Operand>>
+  requires gatefold::detail::HasOurOperand<Operand>
 class xview_stepper<IsConst, Operand, Slices...> : public xindexed_stepper<xview<Operand, Slices...>, IsConst> {
   using Base = xindexed_stepper<xview<Operand, Slices...>, IsConst>;
   using Viewed = std::conditional_t<IsConst, const xview<Operand, Slices...>, xview<Operand, Slices...>>;

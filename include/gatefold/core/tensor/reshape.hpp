@@ -49,6 +49,12 @@ auto reshape_view(E&& e, S&& shape) {
   return gatefold::detail::reshaped(std::forward<E>(e), shape);
 }
 
+template <layout_type L = XTENSOR_DEFAULT_TRAVERSAL, class E, std::size_t... Extents>
+  requires gatefold::detail::ReshapesInPlace<E, L>
+auto reshape_view(E&& e, fixed_shape<Extents...> /*shape*/) {
+  return gatefold::detail::reshaped(std::forward<E>(e), std::array{Extents...});
+}
+
 template <layout_type L = XTENSOR_DEFAULT_TRAVERSAL, class E>
   requires gatefold::detail::ReshapesInPlace<E, L>
 auto ravel(E&& e) {

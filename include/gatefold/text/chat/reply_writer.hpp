@@ -26,7 +26,7 @@ class ReplyWriter {
         on_text_(std::move(on_text)),
         filter_(std::exchange(options_.filter, nullptr)),
         ends_(options_.end_tokens ? *options_.end_tokens : turn_ends(format, tokenizer, info.end_tokens)),
-        stops_(std::exchange(options_.stop_strings, {})),
+        stops_(stop_strings_for(info, std::exchange(options_.stop_strings, {}))),
         splitter_(prompt, format.has_channels, filter_ != nullptr),
         stream_(tokenizer, {}, {.skip_special_tokens = false}),
         may_open_reasoning_(splitter_.undecided()) {
