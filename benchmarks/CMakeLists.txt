@@ -1,7 +1,7 @@
 add_executable(layers_benchmark layers_benchmark.cpp)
 target_link_libraries(layers_benchmark PRIVATE gatefold_compiled gatefold_warnings benchmark::benchmark)
 
-foreach(name IN ITEMS text_models long_context schema_filter streaming large_model scaling)
+foreach(name IN ITEMS text_models long_context short_sessions schema_filter streaming large_model scaling)
   add_executable(${name} ${name}.cpp)
   target_link_libraries(${name} PRIVATE gatefold_compiled gatefold_warnings)
 endforeach()

@@ -115,7 +115,7 @@ std::optional<gf::AnyModel> Program::load_baseline(const gf::AnyModel& model) co
 
 void Program::check_outputs(const std::vector<std::filesystem::path>& outputs,
                             const std::vector<std::filesystem::path>& inputs,
-                            const std::filesystem::path& model_folder) const {
+                            const std::filesystem::path& saved_model) const {
   if (outputs.empty() && timeline_.empty()) return;
   Outputs files;
   files.reads_model(folder_);
@@ -123,7 +123,7 @@ void Program::check_outputs(const std::vector<std::filesystem::path>& outputs,
   files.reads_model(baseline_);
   files.reads(predictor_);
   for (const std::filesystem::path& input : inputs) files.reads(input);
-  files.writes_model(model_folder);
+  files.writes_model(saved_model);
   files.writes(timeline_);
   for (const std::filesystem::path& output : outputs) files.writes(output);
 }

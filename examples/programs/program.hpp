@@ -47,7 +47,7 @@ class Program {
   /// another output. Empty paths are passed over.
   void check_outputs(const std::vector<std::filesystem::path>& outputs,
                      const std::vector<std::filesystem::path>& inputs = {},
-                     const std::filesystem::path& model_folder = {}) const;
+                     const std::filesystem::path& saved_model = {}) const;
 
   /// Whether --expert-memory was given.
   [[nodiscard]] bool streams() const { return flags.count("--expert-memory") != 0; }
