@@ -67,8 +67,10 @@ int main(int argc, char** argv) {
     if (!prompt && !chatting.wanted() && !many.wanted())
       throw gf::InputError("--prompt is required, unless --chat or --prompts is given");
     program.check_outputs({}, {schema, many.file(), chatting.template_file(), chatting.tools_file()});
-    // Parsing a tokenizer keeps one core busy for about as long as a packed model takes to open.
-    auto parsing = std::async(std::launch::async, [&] { return program.tokenizer(); });
+    // Parsing a tokenizer keeps one core busy for about as long as a packed model takes to open. Doing both at
+    // once takes some 10 MB more, which counts when experts are streamed.
+    const std::launch when = program.streams() ? std::launch::deferred : std::launch::async;
+    auto parsing = std::async(when, [&] { return program.tokenizer(); });
     const gf::AnyModel model = program.load();
     const gf::Tokenizer tokenizer = parsing.get();
     gf::Sampling& sampling = options.sampling;
