@@ -3,7 +3,6 @@
 
 #include <fstream>
 #include <gatefold/core/thread_pool.hpp>
-#include <latch>
 
 #include "support/numbers.hpp"
 #include "support/scratch.hpp"
@@ -34,10 +33,11 @@ TEST_CASE("a pool runs each task once, and never two on one worker, for several 
 TEST_CASE("a pool's sleeping threads wake for work, and wake a caller that sleeps") {
   ThreadPool pool(3);
   std::this_thread::sleep_for(std::chrono::milliseconds(20));
-  std::latch together(3);
+  std::atomic<int> arrived = 0;  // MinGW's std::latch can lose a wake-up
   std::atomic<std::size_t> workers = 0;
   pool.run(3, [&](std::size_t, std::size_t worker) {
-    together.arrive_and_wait();
+    ++arrived;
+    while (arrived < 3) std::this_thread::yield();
     if (worker != 0) std::this_thread::sleep_for(std::chrono::milliseconds(20));
     workers |= 1U << worker;
   });
