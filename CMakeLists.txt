@@ -68,6 +68,9 @@ endif()
 
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
+set(CMAKE_OPTIMIZE_DEPENDENCIES ON)  # a static library compiles without waiting for those that it links
+set(CMAKE_PCH_PROLOGUE "")           # CMake's own makes all precompiled headers system headers, which give no warnings
+include(cmake/joined-sources.cmake)
 
 add_library(gatefold_warnings INTERFACE)
 if(MSVC)
@@ -78,7 +81,7 @@ else()
 endif()
 
 if(GATEFOLD_SANITIZE OR GATEFOLD_FUZZ)
-  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -gline-tables-only)
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all)
   add_compile_definitions(_GLIBCXX_ASSERTIONS)
   add_link_options(-fsanitize=address,undefined)
   set(one_path NATIVE)
@@ -86,6 +89,9 @@ endif()
 if(GATEFOLD_FUZZ)
   add_compile_options(-fsanitize=fuzzer-no-link "-fsanitize-coverage-ignorelist=${PROJECT_SOURCE_DIR}/tests/fuzz/uncovered.txt")
 endif()
+
+# For code that leaves its heavy work to the library. g++ takes twice as long to optimise it in full.
+set(light_optimisation $<$<AND:$<CONFIG:Release>,$<CXX_COMPILER_ID:GNU>>:-O1>)
 
 gatefold_add_library(gatefold_compiled TEXT ${one_path})
 target_link_libraries(gatefold_compiled PRIVATE gatefold_warnings)

@@ -1,10 +1,11 @@
 add_executable(layers_benchmark layers_benchmark.cpp)
 target_link_libraries(layers_benchmark PRIVATE gatefold_compiled gatefold_warnings benchmark::benchmark)
 
-foreach(name IN ITEMS text_models long_context short_sessions schema_filter streaming large_model scaling)
-  add_executable(${name} ${name}.cpp)
-  target_link_libraries(${name} PRIVATE gatefold_compiled gatefold_warnings)
-endforeach()
+add_joined_programs(joined_benchmarks text_models long_context short_sessions schema_filter streaming large_model scaling
+  own_layers)
+include("${PROJECT_SOURCE_DIR}/cmake/copied-layers.cmake")
+copy_layers(joined_benchmarks)
+target_link_libraries(joined_benchmarks PRIVATE gatefold_compiled gatefold_warnings)
 
 # These two are compiled for the machine that builds them.
 if(MSVC OR CMAKE_CROSSCOMPILING OR NOT CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")

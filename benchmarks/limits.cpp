@@ -4,7 +4,7 @@
 #include <cstdlib>
 #include <gatefold/core/system.hpp>
 #include <gatefold/core/thread_pool.hpp>
-#include <gatefold/kernels/simd/kernels.hpp>
+#include <gatefold/kernels/make_table.hpp>
 
 namespace {
 

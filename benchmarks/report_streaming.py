@@ -3,6 +3,9 @@
 Each ratio is taken within a round. The bound is the slower of the resident model, and the disk's rate for the missed
 bytes. Those are the bytes that a way read and used, or the fewer that reading on demand needed, so that no way gains
 by missing more.
+
+The bound assumes that reading and computing overlap fully. But misses come in bursts, which no other layer's compute
+can hide, so even a perfect predictor stays below it.
 """
 
 import json

@@ -1,4 +1,7 @@
 // One token through a small MoE layer on one thread, beside the same layer in fixed-size Eigen. It prints Markdown.
+//
+// Both read the same weights from the L2 cache. gatefold also checks and groups its routes, and calls kernels that take
+// their sizes at run time, which is why Eigen is faster here.
 #include <Eigen/Core>
 #include <algorithm>
 #include <chrono>

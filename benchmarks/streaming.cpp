@@ -45,7 +45,7 @@ class Perfect final : public gf::Predictor {
   }
 
   void on_tokens(Tokens tokens, gf::Forecast forecast, gf::Pass pass) const override {
-    const std::size_t first = pass.state().segments[0].sequence->position;
+    const std::size_t first = pass.position(0);
     for (std::size_t layer = 0; layer < layers; ++layer) {
       std::array<float, experts> chances{};
       for (const std::uint32_t expert : routes_[layer].slice(first, tokens.size())) chances.at(expert) = 1;
@@ -126,8 +126,8 @@ struct Way {
   gf::Tensor<float, 1, Model::vocabulary> logits;
 };
 
-/// The ways and the disk take turns every few tokens, since the speed of a shared machine changes within seconds.
-/// The first way is the resident one.
+/// Alternates the configurations with a plain disk-read test every few tokens, since the speed of a shared machine
+/// changes within seconds. The first configuration has all weights in memory.
 void measure(std::list<Way>& ways, Tokens tokens, Disk disk) {
   for (Way& way : ways) {
     way.feed("warming", tokens.first(prompt_tokens), prompt_tokens);  // commits the memory

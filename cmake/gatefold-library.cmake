@@ -30,8 +30,11 @@ function(gatefold_add_library name)
                                            INTERPROCEDURAL_OPTIMIZATION OFF)
   target_link_libraries(${name} PUBLIC ${headers})
   target_compile_definitions(${name} PUBLIC GATEFOLD_COMPILED_KERNELS)
-  target_compile_options(${name} PRIVATE $<$<CXX_COMPILER_ID:MSVC>:/bigobj /utf-8>
-                                         $<$<AND:$<BOOL:${MINGW}>,$<CXX_COMPILER_ID:GNU>>:-Wa,-mbig-obj>)
+  target_compile_options(${name} PRIVATE $<$<CXX_COMPILER_ID:MSVC>:/bigobj /utf-8>)
+  if(MINGW AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+    # Without any inlining, the names of the sections overflow an object file's string table.
+    target_compile_options(${name} PRIVATE -Wa,-mbig-obj $<$<NOT:$<CONFIG:Release,RelWithDebInfo,MinSizeRel>>:-Og>)
+  endif()
   target_compile_options(${name} PRIVATE $<IF:$<CXX_COMPILER_ID:MSVC>,/fp:precise,-fno-fast-math>)  # whatever the project's
   foreach(part IN LISTS parts)
     string(TOUPPER "GATEFOLD_COMPILED_${part}" definition)
@@ -39,6 +42,25 @@ function(gatefold_add_library name)
     target_sources(${name} PRIVATE "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/sources/${part}.cpp")
   endforeach()
   _gatefold_add_paths(${name} ${arg_NATIVE})
+  _gatefold_hide_in_plugins(${name})
+  if(arg_IO OR arg_TEXT)
+    set_property(GLOBAL PROPERTY _gatefold_io_library ${name})  # for gatefold_model_type
+  endif()
+endfunction()
+
+# A target with hidden visibility exports none of the library's symbols. Compiling the library with hidden visibility
+# would not do: the standard library's templates stay visible whatever the flags.
+function(_gatefold_hide_in_plugins name)
+  if(NOT CMAKE_EXECUTABLE_FORMAT STREQUAL "ELF")
+    return()
+  endif()
+  set(hidden "$<OR:$<STREQUAL:$<TARGET_PROPERTY:CXX_VISIBILITY_PRESET>,hidden>,"
+             "$<IN_LIST:-fvisibility=hidden,$<TARGET_PROPERTY:COMPILE_OPTIONS>>>")
+  list(JOIN hidden "" hidden)
+  if(CMAKE_CXX_FLAGS MATCHES "-fvisibility=hidden")
+    set(hidden 1)
+  endif()
+  target_link_options(${name} INTERFACE "$<${hidden}:LINKER:--exclude-libs=$<TARGET_FILE_NAME:$<TARGET_NAME:${name}>>>")
 endfunction()
 
 # Sets `paths`, and for each the flags `<path>_flags`.
@@ -96,7 +118,7 @@ function(_gatefold_add_paths name native)
   set(folder "${CMAKE_CURRENT_BINARY_DIR}/${name}_paths")
   foreach(path IN LISTS paths)
     file(CONFIGURE OUTPUT "${folder}/${path}.cpp" @ONLY CONTENT [[
-#include <gatefold/kernels/simd/kernels.hpp>
+#include <gatefold/kernels/make_table.hpp>
 
 namespace gatefold::detail::simd {
 extern const Kernels @path@_kernels;

@@ -33,10 +33,12 @@ function(gatefold_model_type target)
 
   if(NOT TARGET gatefold_write_model_type)
     add_executable(gatefold_write_model_type EXCLUDE_FROM_ALL "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/sources/write_model_type.cpp")
-    target_link_libraries(gatefold_write_model_type PRIVATE gatefold::io)
-    # It runs no kernel and only once, so it is built as fast as can be.
-    target_compile_definitions(gatefold_write_model_type PRIVATE GATEFOLD_COMPILED_KERNELS GATEFOLD_COMPILED_CORE)
-    target_compile_options(gatefold_write_model_type PRIVATE $<$<NOT:$<CXX_COMPILER_ID:MSVC>>:-O0>)
+    # It runs only once, so it is built as fast as can be: from the compiled library if there is one, and with no kernels.
+    get_property(library GLOBAL PROPERTY _gatefold_io_library)
+    target_link_libraries(gatefold_write_model_type PRIVATE gatefold::io ${library})
+    target_compile_definitions(gatefold_write_model_type PRIVATE GATEFOLD_COMPILED_KERNELS)
+    target_compile_options(gatefold_write_model_type PRIVATE $<$<NOT:$<CXX_COMPILER_ID:MSVC>>:-O0>
+      $<$<AND:$<BOOL:${MINGW}>,$<CXX_COMPILER_ID:GNU>>:-Og -Wa,-mbig-obj>)  # as in gatefold_add_library
   endif()
 
   set(folder "${CMAKE_CURRENT_BINARY_DIR}/${target}_model_types")

@@ -2,10 +2,16 @@
 add_executable(five_experts five_experts.cpp)
 target_link_libraries(five_experts PRIVATE gatefold::gatefold gatefold_warnings)
 
-foreach(name IN ITEMS llama_shapes own_parts original_transformer demo)
-  add_executable(${name} ${name}.cpp)
-  target_link_libraries(${name} PRIVATE gatefold_compiled gatefold_warnings)
-endforeach()
+add_executable(demo demo.cpp)
+target_link_libraries(demo PRIVATE gatefold_compiled gatefold_warnings)
+target_compile_options(demo PRIVATE ${light_optimisation})
+
+set(small_examples llama_shapes own_parts own_state original_transformer)
+add_joined_programs(joined_examples ${small_examples})
+target_link_libraries(joined_examples PRIVATE gatefold_compiled gatefold_warnings)
+target_compile_options(joined_examples PRIVATE ${light_optimisation})
+add_custom_target(examples)
+add_dependencies(examples five_experts ${small_examples})
 
 add_subdirectory(programs)
 

@@ -1,39 +1,54 @@
 add_library(test_settings INTERFACE)
 target_include_directories(test_settings INTERFACE "${CMAKE_CURRENT_SOURCE_DIR}")
 target_compile_definitions(test_settings INTERFACE "GATEFOLD_FIXTURES=\"${CMAKE_CURRENT_SOURCE_DIR}/fixtures\""
-  DOCTEST_CONFIG_VOID_CAST_EXPRESSIONS)
-target_link_libraries(test_settings INTERFACE gatefold_compiled gatefold_warnings)
+  DOCTEST_CONFIG_VOID_CAST_EXPRESSIONS DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
+target_link_libraries(test_settings INTERFACE gatefold_compiled gatefold_warnings doctest::doctest)
 # The heavy code is optimised in its own library. The rest costs more to optimise than to run.
 if(NOT MSVC AND NOT GATEFOLD_FUZZ)
   target_compile_options(test_settings INTERFACE -O0)
 endif()
 
-add_library(tiny_models STATIC support/models.cpp)
-target_link_libraries(tiny_models PUBLIC test_settings)
+# Parsing the library takes longer than most units' own code, so they share it as a precompiled header.
+add_library(test_headers OBJECT)
+file(CONFIGURE OUTPUT test_headers.cpp CONTENT "")
+target_sources(test_headers PRIVATE "${CMAKE_CURRENT_BINARY_DIR}/test_headers.cpp")
+target_link_libraries(test_headers PRIVATE test_settings)
+target_precompile_headers(test_headers PRIVATE
+  <gatefold/analysis.hpp> <gatefold/offload.hpp> <gatefold/text.hpp> <gatefold/family.hpp> <doctest/doctest.h>)
+
+function(add_test_library name kind)
+  add_library(${name} ${kind} ${ARGN})
+  target_link_libraries(${name} PUBLIC test_settings)
+  target_precompile_headers(${name} REUSE_FROM test_headers)
+endfunction()
+
+add_test_library(tiny_models STATIC support/models.cpp)
 include(support/families.cmake)
 add_tiny_families(tiny_models)
-if(GATEFOLD_SANITIZE)
-  target_compile_options(gatefold_write_model_type PRIVATE -fno-sanitize=all)  # the tests run its code too
-endif()
-add_library(test_main OBJECT main.cpp)
-target_link_libraries(test_main PUBLIC test_settings doctest::doctest)
-add_executable(gatefold_tests fuzz/targets.cpp kernels/emulated_test.cpp support/allocations.cpp)
+
+add_test_library(test_cases OBJECT)
 include(support/units.cmake)
-add_test_unit(gatefold_tests layers core kernels layers moe)
-add_test_unit(gatefold_tests models io models offload analysis)
-add_test_unit(gatefold_tests text text faults fuzz)
-add_test_unit(gatefold_tests released released)
+add_test_unit(test_cases models io checkpoint models offload analysis)
+add_test_unit(test_cases layers core kernels tensor module nn moe runtime)
+include("${PROJECT_SOURCE_DIR}/cmake/copied-layers.cmake")
+copy_layers(test_cases)
+add_test_unit(test_cases text text faults fuzz released)
+target_sources(test_cases PRIVATE fuzz/targets.cpp)
 if(NOT GATEFOLD_SANITIZE)
-  target_sources(gatefold_tests PRIVATE size_errors.cpp snippets.cpp)  # these only have to compile and link
+  target_sources(test_cases PRIVATE size_errors.cpp manual/pages.cpp)
 endif()
-target_link_libraries(gatefold_tests PRIVATE tiny_models test_main)
+gatefold_model_type(test_cases CHECKPOINT fixtures/checkpoints/granitemoe NAME Generated HEADER generated_type.hpp)
+
+add_library(test_main OBJECT main.cpp)
+target_link_libraries(test_main PUBLIC test_settings)
+add_executable(gatefold_tests kernels/emulated_test.cpp support/allocations.cpp)
+target_link_libraries(gatefold_tests PRIVATE test_cases tiny_models test_main)
 set_source_files_properties(kernels/emulated_test.cpp PROPERTIES COMPILE_DEFINITIONS XSIMD_WITH_EMULATED=1
   COMPILE_OPTIONS $<$<NOT:$<CXX_COMPILER_ID:MSVC>>:-fwrapv>)  # as real lanes do
-gatefold_model_type(gatefold_tests CHECKPOINT fixtures/checkpoints/granitemoe NAME Generated HEADER generated_type.hpp)
 
-foreach(room IN ITEMS core kernels layers moe io models text offload analysis faults fuzz released)
-  add_test(NAME ${room} COMMAND gatefold_tests "--source-file=*/tests/${room}/*")
-  set_tests_properties(${room} PROPERTIES FAIL_REGULAR_EXPRESSION "test cases: +0 " LABELS suite)
+foreach(folder IN ITEMS core kernels tensor module nn moe runtime io checkpoint models text offload analysis faults fuzz released)
+  add_test(NAME ${folder} COMMAND gatefold_tests "--source-file=*/tests/${folder}/*")
+  set_tests_properties(${folder} PROPERTIES FAIL_REGULAR_EXPRESSION "test cases: +0 " LABELS suite)
 endforeach()
 
 if(GATEFOLD_FUZZ)
@@ -42,44 +57,45 @@ if(GATEFOLD_FUZZ)
   target_link_options(fuzz PRIVATE -fsanitize=fuzzer)
 endif()
 
-add_test(NAME rooms COMMAND "${CMAKE_COMMAND}" -P "${CMAKE_CURRENT_SOURCE_DIR}/rooms_test.cmake")
+add_test(NAME layering COMMAND "${CMAKE_COMMAND}" -P "${CMAKE_CURRENT_SOURCE_DIR}/layering_test.cmake")
 add_test(NAME public_names COMMAND "${CMAKE_COMMAND}" -DVERSION=${PROJECT_VERSION}
   -P "${CMAKE_CURRENT_SOURCE_DIR}/public_names_test.cmake")
 add_test(NAME download COMMAND "${CMAKE_COMMAND}" -P "${CMAKE_CURRENT_SOURCE_DIR}/download_test.cmake")
 
-if(NOT MSVC)
-  add_test(NAME size_errors COMMAND "${CMAKE_COMMAND}" "-DCOMPILER=${CMAKE_CXX_COMPILER}"
-    "-DINCLUDES=$<TARGET_PROPERTY:gatefold_tests,INCLUDE_DIRECTORIES>" -P "${CMAKE_CURRENT_SOURCE_DIR}/size_errors_test.cmake")
+if(NOT MSVC AND NOT GATEFOLD_SANITIZE AND CMAKE_GENERATOR MATCHES "Makefiles|^Ninja$")  # these write compile_commands.json
+  add_test(NAME size_errors COMMAND "${CMAKE_COMMAND}" "-DBUILD=${PROJECT_BINARY_DIR}" -DCOMPILER_ID=${CMAKE_CXX_COMPILER_ID}
+    -P "${CMAKE_CURRENT_SOURCE_DIR}/size_errors_test.cmake")
 endif()
 
-function(gather_snippets source)
+# tests_of_pages(<source> <page>...) writes a test for each of those pages of the manual.
+function(tests_of_pages source)
   add_custom_command(OUTPUT ${source}
-    COMMAND "${CMAKE_COMMAND}" "-DDOCUMENTS=${ARGN}" -DOUTPUT=${source} -P "${CMAKE_CURRENT_SOURCE_DIR}/snippets.cmake"
-    DEPENDS ${ARGN} snippets.cmake VERBATIM)
+    COMMAND "${CMAKE_COMMAND}" "-DDOCUMENTS=${ARGN}" -DOUTPUT=${source} -P "${CMAKE_CURRENT_SOURCE_DIR}/manual/pages.cmake"
+    DEPENDS ${ARGN} manual/pages.cmake VERBATIM)
   set_source_files_properties(${source} PROPERTIES COMPILE_OPTIONS $<$<NOT:$<CXX_COMPILER_ID:MSVC>>:-w>)
 endfunction()
 
 file(GLOB documents CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/README.md" "${PROJECT_SOURCE_DIR}/docs/*.md")
 list(REMOVE_ITEM documents "${PROJECT_SOURCE_DIR}/docs/mpi.md")
-gather_snippets(snippets.cpp ${documents})
+tests_of_pages(manual/pages.cpp ${documents})
+if(NOT GATEFOLD_SANITIZE)
+  add_test(NAME manual COMMAND gatefold_tests "--source-file=*/tests/manual/*")
+  set_tests_properties(manual PROPERTIES FAIL_REGULAR_EXPRESSION "test cases: +0 " ENVIRONMENT GATEFOLD_CACHE=cache)
+endif()
 
 if(GATEFOLD_BUILD_EXAMPLES)
-  add_library(tiny_program_model OBJECT support/program_model.cpp)
-  target_link_libraries(tiny_program_model PUBLIC tiny_models)
-  foreach(name IN ITEMS generate tokenize score stability embed bench pack trace attention_maps)
-    add_executable(tiny_${name})
-    target_link_libraries(tiny_${name} PRIVATE ${name}_main tiny_program_model)
-    add_dependencies(gatefold_tests tiny_${name})
-  endforeach()
-  add_dependencies(gatefold_tests five_experts own_parts llama_shapes original_transformer)
-  add_test(NAME programs COMMAND "${CMAKE_COMMAND}" "-DBIN=$<TARGET_FILE_DIR:tiny_generate>"
+  add_dependencies(gatefold_tests examples programs)
+  add_test(NAME programs COMMAND "${CMAKE_COMMAND}" "-DBIN=$<TARGET_FILE_DIR:generate>"
     -P "${CMAKE_CURRENT_SOURCE_DIR}/programs_test.cmake")
 endif()
 
 if(TARGET gatefold::mpi)
-  gather_snippets(mpi_snippets.cpp "${PROJECT_SOURCE_DIR}/docs/mpi.md")
-  add_executable(gatefold_mpi_tests mpi/api.cpp mpi/ranks.cpp mpi_snippets.cpp)
-  target_link_libraries(gatefold_mpi_tests PRIVATE tiny_models gatefold::mpi test_main)
+  tests_of_pages(manual/mpi_page.cpp "${PROJECT_SOURCE_DIR}/docs/mpi.md")
+  add_test_library(mpi_test_cases OBJECT manual/mpi_page.cpp)
+  join_sources(mpi_test_cases mpi_tests mpi/api.cpp mpi/ranks.cpp)
+  target_link_libraries(mpi_test_cases PUBLIC gatefold::mpi)
+  add_executable(gatefold_mpi_tests)
+  target_link_libraries(gatefold_mpi_tests PRIVATE mpi_test_cases tiny_models test_main)
   add_dependencies(gatefold_tests gatefold_mpi_tests)
   foreach(ranks RANGE 1 4)
     add_test(NAME mpi_${ranks} COMMAND "${MPIEXEC_EXECUTABLE}" ${MPIEXEC_NUMPROC_FLAG} ${ranks} $<TARGET_FILE:gatefold_mpi_tests>)

@@ -61,7 +61,7 @@ def finished_answers(command: list[str], schema: dict[str, Any], file: Path, see
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("generate", help="the program; tiny_generate unless a model is named")
+    parser.add_argument("generate", help="the path of the program")
     parser.add_argument("--model", help="a real chat model")
     parser.add_argument("--seeds", type=int, default=25, help="answers for each schema")
     arguments = parser.parse_args()

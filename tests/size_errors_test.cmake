@@ -1,15 +1,20 @@
 # Each case of size_errors.cpp must fail to compile once its sizes disagree, with a first error that shows both.
 cmake_minimum_required(VERSION 3.25)
 
-list(TRANSFORM INCLUDES PREPEND "-I")
-set(compile "${CMAKE_COMMAND}" -E env LC_ALL=C "${COMPILER}" -std=c++20 -DGATEFOLD_COMPILED_KERNELS
-            -DGATEFOLD_COMPILED_CORE -DGATEFOLD_COMPILED_IO ${INCLUDES})
+# The build's own command for that file, with its precompiled header, but stopping at the first error.
+file(READ "${BUILD}/compile_commands.json" commands)
+string(REGEX MATCH "{[^{}]*/size_errors.cpp\"[^{}]*}" entry "${commands}")
+string(JSON command GET "${entry}" command)
+string(JSON directory GET "${entry}" directory)
+string(REGEX REPLACE " -o .*" "" command "${command}")
+separate_arguments(compile NATIVE_COMMAND "${command}")
+if(COMPILER_ID STREQUAL "GNU")
+  list(APPEND compile -fmax-errors=1)
+else()
+  list(APPEND compile -ferror-limit=1)
+endif()
+set(ENV{LC_ALL} C)
 set(folder "${CMAKE_CURRENT_BINARY_DIR}/size-errors")
-
-# With the library precompiled, a case takes a second. g++ and clang both find the result by this name.
-file(WRITE "${folder}/library.hpp" "#include <gatefold/io.hpp>\n")
-execute_process(COMMAND ${compile} -x c++-header "${folder}/library.hpp" -o "${folder}/library.hpp.gch"
-                COMMAND_ERROR_IS_FATAL ANY)
 
 file(READ "${CMAKE_CURRENT_LIST_DIR}/size_errors.cpp" source)
 string(REGEX REPLACE "; +// case" "@" source "${source}")
@@ -23,9 +28,13 @@ foreach(case IN LISTS cases)
   string(REPLACE "@" ";" wrong "${wrong}")
   string(REPLACE "${case}" "${wrong}" text "${source}")
   string(REGEX REPLACE "[^\n]*@" "" text "${text}")
+  if(case MATCHES "^static_assert")
+    # g++ stops only when it meets a second error. Without one it goes on to instantiate the library's pending templates.
+    string(APPEND text "static_assert(false);\n")
+  endif()
   file(WRITE "${folder}/case.cpp" "${text}")
-  execute_process(COMMAND ${compile} -fsyntax-only -include "${folder}/library.hpp" "${folder}/case.cpp"
-                  ERROR_VARIABLE output)
+  execute_process(COMMAND ${compile} -w -fdiagnostics-color=never -fsyntax-only "${folder}/case.cpp"
+                  WORKING_DIRECTORY "${directory}" ERROR_VARIABLE output)
 
   # The error's own line, and the note under it that gives the values of the failed comparison.
   string(REGEX MATCH "error: [^\n]*(\n [^\n]*)*(\n[^\n]*note: [^\n]*(reduces|evaluates) to[^\n]*)?" first "${output}")

@@ -1,9 +1,10 @@
-# What the checks share. Each one builds a user's project in a folder outside the checkout, on one core.
+# What the checks share. Each one works in a folder of its own outside the checkout, and most build a user's project there.
 set -euo pipefail
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 tools=$root/build/tools
 deps=$tools/deps
+release=$root/build/release
 fixtures=$root/tests/fixtures
 warnings=(-Wall -Wextra -Wpedantic -Wconversion -Wshadow -Werror)
 
@@ -51,6 +52,16 @@ no_shared_code() {
     paths=$((paths + 1))
   done
   ((paths > 1)) || fail "no paths to compare"
+}
+
+# check_plugin HOST PLUGIN: the consumer as a plugin exports only its entry and the standard library's templates, none
+# of them for a type of ours, and it unloads.
+check_plugin() {
+  nm -D --defined-only "$2" >exported
+  ! grep -vE ' (run_consumer$|_Z(Z|GVZ|T[ISV])?N?[KRO]*(S[tabsiod]|9__gnu_cxx)|_Z(nw|dl)|_ZT[IS][PFA])' exported || fail "the plugin exports the symbols above"
+  ! grep -E '8gatefold|8nlohmann|[0-9]xt[0-9]' exported || fail "the plugin exports the symbols above"
+  ! grep ' u ' exported | grep -v 4nposE || fail "the symbols above keep a plugin loaded; add them to core/unloadable.hpp"
+  "$1" "$2" "$fixtures"
 }
 
 # The files of the project, committed or not, as a new folder.

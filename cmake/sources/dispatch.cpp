@@ -11,7 +11,7 @@ std::span<const gatefold::detail::Kernels* const> gatefold::detail::compiled_ker
   return tables;
 }
 #else
-#include <gatefold/kernels/simd/dispatch.hpp>
+#include <gatefold/kernels/isa/dispatch.hpp>
 
 std::span<const gatefold::detail::Kernels* const> gatefold::detail::compiled_kernels() {
   static const std::vector<const Kernels*> tables = simd::dispatch();

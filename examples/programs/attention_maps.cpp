@@ -72,13 +72,13 @@ std::size_t draw(std::ostream& svg, std::size_t left, const char* title, const M
 }  // namespace
 
 int main(int argc, char** argv) {
-  Program program("attention_maps", "Answers a prompt with an encoder-decoder, and draws what its attention looks at.");
+  Program program("attention_maps", "Answers a prompt with an encoder-decoder, and draws its attention weights.");
   std::string prompt;
   std::filesystem::path out;
   gf::GenerateOptions options{.max_tokens = 64};
-  program.flags.add_option("--prompt", prompt, "The source")->required();
+  program.flags.add_option("--prompt", prompt, "The encoder's input text")->required();
   program.flags.add_option("--out", out, "The SVG file to write")->required();
-  program.flags.add_option("--max-tokens", options.max_tokens, "The most new tokens")->check(is_count);
+  program.flags.add_option("--max-tokens", options.max_tokens, "The maximum number of new tokens")->check(is_count);
 
   return program.run(argc, argv, [&] {
     program.check_outputs({out});

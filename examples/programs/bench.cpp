@@ -142,31 +142,33 @@ void print(nlohmann::json result, const Program& program, const gf::AnyModel& mo
 }  // namespace
 
 int main(int argc, char** argv) {
-  Program program("bench", "Prints the speed of prefill and decoding, in tokens a second, as JSON.");
+  Program program("bench", "Prints the speed of prefill and decoding, in tokens per second, as JSON.");
   std::size_t prefill = 512;
   std::size_t decode = 64;
   std::size_t depth = 0;
   std::size_t rounds = 3;
   bool profiled = false;
   std::filesystem::path text_file;
-  program.flags.add_option("-p", prefill, "Tokens to feed at once; 0 skips this")->check(is_count);
-  program.flags.add_option("-n", decode, "Tokens to feed one by one; 0 skips this")->check(is_count);
-  program.flags.add_option("-d", depth, "Tokens in the cache beforehand")->check(is_count);
+  program.flags.add_option("-p", prefill, "Tokens to prefill; 0 skips the prefill")->check(is_count);
+  program.flags.add_option("-n", decode, "Tokens to decode; 0 skips decoding")->check(is_count);
+  program.flags.add_option("-d", depth, "Tokens already in the KV cache")->check(is_count);
   program.flags.add_option("-r", rounds, "Rounds to take the median of")->check(CLI::Range(1, 1000));
-  program.flags.add_option("--text", text_file, "A UTF-8 file, for real routing (default: random tokens)");
+  program.flags.add_option("--text", text_file, "A UTF-8 file, for realistic routing (default: random tokens)");
   program.flags.add_flag("--profile", profiled, "Adds the milliseconds that a token spends in each kind of layer");
   std::size_t sequences = 0;
   gf::BatchOptions batch;
   CLI::Option* many =
-      program.flags.add_option("--sequences", sequences, "So many at once, each with -p and then -n tokens")
+      program.flags.add_option("--sequences", sequences, "Runs N sequences at once, each with -p and then -n tokens")
           ->check(CLI::Range(1, 4096))
           ->excludes("-d")
           ->default_str("");
-  program.flags.add_option("--batch", batch.per_pass, "The most of them in one pass (default: all)")
+  program.flags
+      .add_option("--batch", batch.per_pass, "The maximum number of sequences in a forward pass (default: all)")
       ->check(is_count)
       ->needs(many)
       ->default_str("");
-  program.flags.add_flag("!--order-of-arrival", batch.group_alike, "Does not group those that need the same experts")
+  program.flags
+      .add_flag("!--order-of-arrival", batch.group_alike, "Does not group sequences by their predicted experts")
       ->needs(many);
 
   return program.run(argc, argv, [&] {

@@ -18,13 +18,14 @@ class Chatting {
  public:
   explicit Chatting(CLI::App& flags) {
     CLI::Option* chat = flags.add_flag(
-        "--chat", wanted_, "Answers through the chat template: --prompt, or else each line of standard input");
+        "--chat", wanted_, "Uses the chat template to answer --prompt or, without it, each line of standard input");
     flags.add_option("--system", system_, "The system message")->needs(chat);
     flags.add_option("--chat-template", template_, "A Jinja file to use in place of the checkpoint's")->needs(chat);
     flags.add_option("--tools", tools_, "A file with a JSON array of tools")->needs(chat);
     flags.add_option("--variables", variables_, "A JSON object of the template's variables")->needs(chat);
-    flags.add_option("--date", date_, "Today's date for the template, as 2025-01-31")->needs(chat);
-    flags.add_flag("--control-tokens", control_tokens_, "Takes control tokens in messages as such, not as text")
+    flags.add_option("--date", date_, "Today's date for the template, such as 2025-01-31")->needs(chat);
+    flags
+        .add_flag("--control-tokens", control_tokens_, "Encodes text such as <|im_end|> in messages as control tokens")
         ->needs(chat);
   }
 

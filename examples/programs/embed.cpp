@@ -11,10 +11,11 @@ int main(int argc, char** argv) {
   gf::EmbedOptions options{.progress = progress_bar("embedding")};
   program.flags.add_option("--text", text, "A UTF-8 file")->required();
   program.flags.add_option("--out", out, "The safetensors file to write")->required();
-  program.flags.add_option("--max-tokens", options.max_tokens, "Cuts longer lines (default: the checkpoint's length)")
+  program.flags
+      .add_option("--max-tokens", options.max_tokens, "Truncates lines to N tokens (default: the checkpoint's limit)")
       ->check(is_count);
   program.flags.add_flag("--normalize,!--no-normalize", options.normalize,
-                         "Whether each row is scaled to length 1 (default: as the checkpoint says)");
+                         "Whether each embedding is scaled to length 1 (default: as the checkpoint says)");
 
   return program.run(argc, argv, [&] {
     program.check_outputs({out}, {text});

@@ -23,7 +23,7 @@ void print_scores(const gf::Generation& result) {
 int main(int argc, char** argv) {
   Program program(
       "generate",
-      "Streams the continuation of a prompt, or the answer to it. Sampling defaults to the checkpoint's own.");
+      "Continues or answers a prompt. Sampling defaults come from the checkpoint's generation_config.json.");
   std::optional<std::string> prompt;
   gf::GenerateOptions options;
   std::optional<std::size_t> context;
@@ -36,28 +36,31 @@ int main(int argc, char** argv) {
   bool print_ids = false;
   std::filesystem::path schema;
   program.flags.add_option("--prompt", prompt, "The text to continue, or with --chat to answer");
-  program.flags.add_option("--max-tokens", options.max_tokens, "The most new tokens (default: to the end)")
+  program.flags
+      .add_option("--max-tokens", options.max_tokens,
+                  "The maximum number of new tokens (default: the checkpoint's limit, if any)")
       ->check(is_count)
       ->default_str("");
   program.flags
-      .add_option("--context", context, "The most positions (default: the length that the model was trained on)")
+      .add_option("--context", context,
+                  "The context length in tokens (default: the length that the model was trained on)")
       ->check(is_count);
-  program.flags.add_option("--temperature", temperature, "0 is greedy");
-  program.flags.add_option("--top-k", top_k, "Keeps so many tokens; 0 keeps all")->check(is_count);
-  program.flags.add_option("--top-p", top_p, "Keeps the tokens that make up this probability");
-  program.flags.add_option("--min-p", min_p, "Drops tokens below this share of the likeliest");
+  program.flags.add_option("--temperature", temperature, "The sampling temperature; 0 is greedy");
+  program.flags.add_option("--top-k", top_k, "Keeps this many of the likeliest tokens; 0 keeps all")->check(is_count);
+  program.flags.add_option("--top-p", top_p, "Keeps the likeliest tokens whose probabilities add up to this");
+  program.flags.add_option("--min-p", min_p, "Drops tokens below this fraction of the likeliest token's probability");
   program.flags.add_option("--repetition-penalty", penalty, "Above 1, makes earlier tokens less likely");
   program.flags.add_option("--seed", seed, "The same seed gives the same text (default: a random one)");
   program.flags.add_flag("--print-ids", print_ids, "Prints the new tokens' ids in place of their text");
   program.flags
       .add_option_function<std::string>(
           "--stop", [&](const std::string& text) { options.stop_strings.push_back(text); },
-          "Ends the text before this string; may be given again")
+          "A stop string; may be given several times")
       ->trigger_on_parse();
   program.flags.add_option("--json-schema", schema, "A file with the JSON Schema that the answer must fit");
   program.flags
       .add_option("--log-probabilities", options.log_probabilities,
-                  "Prints each token's, and those of so many likeliest tokens, in place of the text")
+                  "Prints the log-probabilities of each token and of the N likeliest, in place of the text")
       ->check(is_count)
       ->excludes("--print-ids");
   Chatting chatting(program.flags);

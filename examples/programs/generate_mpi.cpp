@@ -12,8 +12,10 @@ int main(int argc, char** argv) {
   gf::GenerateOptions options;
   gf::SpreadOptions spread;
   program.flags.add_option("--prompt", prompt, "The text to continue")->required();
-  program.flags.add_option("--max-tokens", options.max_tokens, "The most new tokens")->check(is_count)->default_str("");
-  program.flags.add_option("--trace", spread.trace, "A routing trace, to deal the experts by their load");
+  program.flags.add_option("--max-tokens", options.max_tokens, "The maximum number of new tokens")
+      ->check(is_count)
+      ->default_str("");
+  program.flags.add_option("--trace", spread.trace, "A routing trace, to balance the experts' load across the ranks");
 
   return program.run(argc, argv, [&] {
     if (program.streams()) throw gf::InputError("experts are either spread or streamed; leave --expert-memory out");

@@ -19,10 +19,10 @@ class ManyPrompts {
     CLI::Option* file =
         flags.add_option("--prompts", file_, "A file with a prompt on each line; prints a line of JSON for each")
             ->excludes("--prompt", "--print-ids", "--log-probabilities");
-    flags.add_option("--sequences", at_once_, "The most prompts that are answered at once")
+    flags.add_option("--sequences", at_once_, "How many prompts are in progress at once")->check(is_count)->needs(file);
+    flags.add_option("--batch", batch_, "The maximum number of prompts in a forward pass (default: all)")
         ->check(is_count)
         ->needs(file);
-    flags.add_option("--batch", batch_, "The most of them in one pass (default: all)")->check(is_count)->needs(file);
   }
 
   [[nodiscard]] bool wanted() const { return !file_.empty(); }

@@ -40,21 +40,26 @@ Program::Program(const std::string& name, const std::string& description)
   flags.option_defaults()->always_capture_default();
   flags.add_option("--model", folder_, "The checkpoint's folder, or a GGUF or packed file (default: GATEFOLD_MODEL)")
       ->required(folder_.empty());
-  flags.add_option("--weights", weights_, "f32, f16, bf16, q8, q6 or q4 (default: as stored)");
-  flags.add_option("--threads", threads_, "0 takes every usable CPU")->check(is_count);
+  flags.add_option("--weights", weights_, "The weight format: f32, f16, bf16, q8, q6 or q4 (default: as stored)");
+  flags.add_option("--threads", threads_, "The number of threads; 0 uses every available CPU")->check(is_count);
   flags.add_option("--cache", cache_, "The KV cache's format: f32, f16 or q8");
   flags.add_option("--simd", simd_, "A SIMD path, such as avx2 (default: the fastest)");
-  CLI::Option* memory =
-      flags
-          .add_option("--expert-memory", stream_.memory, "Streams the experts from disk through so many bytes, as 256M")
-          ->transform(bytes_of)
-          ->default_str("");
-  flags.add_option("--predictor", predictor_, "What guesses the experts to read ahead: gates, none or a trained file")
+  CLI::Option* memory = flags
+                            .add_option("--expert-memory", stream_.memory,
+                                        "Streams the experts from disk through a cache of this size, such as 256M")
+                            ->transform(bytes_of)
+                            ->default_str("");
+  flags
+      .add_option("--predictor", predictor_,
+                  "How to predict which experts to prefetch: gates, none, or a trained predictor's file")
       ->needs(memory);
-  flags.add_option("--expert-policy", policy_, "What is evicted")
+  flags.add_option("--expert-policy", policy_, "The expert cache's eviction policy")
       ->check(CLI::IsMember({"forecast", "lru"}))
       ->needs(memory);
-  flags.add_option("--timeline", timeline_, "Writes the stream's latest events as JSON for Perfetto")->needs(memory);
+  flags
+      .add_option("--timeline", timeline_,
+                  "Writes a timeline of expert reads and compute to this JSON file, for Perfetto")
+      ->needs(memory);
 }
 
 int Program::run(int argc, char** argv, const std::function<void()>& body) {
@@ -76,15 +81,16 @@ int Program::run(int argc, char** argv, const std::function<void()>& body) {
 }
 
 CLI::Option* Program::add_comparison_flags() {
-  flags.add_option("--experts-per-token", top_k_, "In place of the model's own number")->check(is_count);
+  flags.add_option("--experts-per-token", top_k_, "Overrides the routers' top-k")->check(is_count);
   flags.add_option("--mask-experts", masked_, "Experts that are never chosen, as LAYER:EXPERT,LAYER:EXPERT")
       ->delimiter(',');
   CLI::Option* baseline =
       flags
           .add_option("--baseline", baseline_,
-                      "Compares with that checkpoint, or without a path with the model as it is stored")
+                      "Compares with this checkpoint or, without a path, with --model as it is stored")
           ->expected(0, 1);
-  flags.add_option("--baseline-weights", baseline_weights_, "Its format (default: as stored)")->needs(baseline);
+  flags.add_option("--baseline-weights", baseline_weights_, "The baseline's weight format (default: as stored)")
+      ->needs(baseline);
   return baseline;
 }
 

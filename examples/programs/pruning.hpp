@@ -16,17 +16,18 @@ struct Pruning {
   std::filesystem::path folder;
 
   void add_flags(CLI::App& flags) {
-    CLI::Option* prune = flags.add_option("--prune", count, "Masks so many of each layer's least useful experts")
+    CLI::Option* prune = flags.add_option("--prune", count, "Masks the N least useful experts of each layer")
                              ->check(is_count)
                              ->excludes("--mask-experts");
-    flags.add_option("--prune-groups", groups, "Takes as many from each of a router's groups")
+    flags.add_option("--prune-groups", groups, "The router's n_group; each group loses the same number of experts")
         ->check(is_count)
         ->needs(prune);
-    flags.add_option("--rank-by", by, "What makes an expert useful")->check(CLI::IsMember({"load", "output"}));
-    flags.add_option("--rank-text", text, "The UTF-8 file to rank them on (default: the input)");
-    flags.add_option("--ranking", ranking, "A CSV file that gets each expert's load and output, best first");
+    flags.add_option("--rank-by", by, "Ranks experts by their token count (load) or their output's norm (output)")
+        ->check(CLI::IsMember({"load", "output"}));
+    flags.add_option("--rank-text", text, "The UTF-8 text to rank the experts on (default: the input)");
+    flags.add_option("--ranking", ranking, "Writes each expert's load and output to this CSV file, best first");
     flags.add_option("--save", folder,
-                     "A folder that gets the model without its masked experts, and with --experts-per-token");
+                     "Saves the model to this folder, with masked experts removed and --experts-per-token applied");
   }
 
   [[nodiscard]] bool ranks() const { return count != 0 || !ranking.empty(); }

@@ -79,7 +79,7 @@ Cost cost_of(Session& session, Session* baseline, std::span<const gf::Token> ids
 }  // namespace
 
 int main(int argc, char** argv) {
-  Program program("score", "Writes the logits of each position, or without --out prints the perplexity.");
+  Program program("score", "Prints a text's perplexity or, with --out, writes the logits of each position.");
   std::filesystem::path ids_file;
   std::filesystem::path text_file;
   std::filesystem::path decoder_file;
@@ -88,18 +88,18 @@ int main(int argc, char** argv) {
   std::optional<std::size_t> stride;
   Pruning pruning;
   CLI::Option_group* input = program.flags.add_option_group("Input");
-  input->add_option("--ids", ids_file, "A file of token ids between blanks");
+  input->add_option("--ids", ids_file, "A file of token ids, separated by whitespace");
   input->add_option("--text", text_file, "A UTF-8 file");
   input->require_option(1);
   program.flags.add_option("--decoder-ids", decoder_file,
-                           "For an encoder-decoder: what follows its input, from the start token on");
+                           "For an encoder-decoder: a file of the decoder's ids, beginning with its start token");
   CLI::Option* to_file = program.flags.add_option(
-      "--out", out, "The safetensors file that gets the tensor `logits`, or an encoder's `hidden`");
+      "--out", out, "Writes the tensor `logits`, or an encoder's `hidden`, to this safetensors file");
   const CLI::Range is_length(1LL, 1LL << 30);
-  program.flags.add_option("--context", context, "The tokens in each window of the perplexity")
+  program.flags.add_option("--context", context, "The window length for the perplexity, in tokens")
       ->check(is_length)
       ->excludes(to_file);
-  program.flags.add_option("--stride", stride, "From one window to the next (default: --context)")
+  program.flags.add_option("--stride", stride, "Tokens between the starts of two windows (default: --context)")
       ->check(is_length)
       ->excludes(to_file);
   program.add_comparison_flags()->excludes(to_file);

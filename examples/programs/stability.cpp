@@ -62,25 +62,29 @@ int main(int argc, char** argv) {
   CLI::App& flags = program.flags;
   flags.add_option("--text", text, "A UTF-8 file")->required();
   CLI::Option* baseline = program.add_comparison_flags();
-  flags.add_option("--sigma", noise.sigmas, "Standard deviations, as A,B")
+  flags.add_option("--sigma", noise.sigmas, "The noise's standard deviations, such as 0.01,0.1")
       ->delimiter(',')
       ->check(CLI::Number)
       ->excludes(baseline);
   flags
-      .add_option("--scale", scale, "Sigma is absolute, or times the embeddings' mean norm, or times each layer's RMS")
+      .add_option("--scale", scale,
+                  "Uses sigma as given, or scales it by the embeddings' mean norm or each layer's input RMS")
       ->check(CLI::IsMember(scales))
       ->excludes(baseline);
-  flags.add_option("--samples", noise.samples, "For each sigma")->check(is_count)->excludes(baseline);
-  flags.add_option("--seed", noise.seed, "The same seed gives the same noise")->excludes(baseline);
-  flags.add_option("--from-layer", noise.from_layer, "Noise enters here alone, and is followed to the logits")
+  flags.add_option("--samples", noise.samples, "The number of noise samples for each sigma")
       ->check(is_count)
       ->excludes(baseline);
-  flags.add_option("--context", context, "The tokens in each window")->check(CLI::Range(1, 1 << 30));
-  flags.add_option("--kept-tokens", options.kept_tokens, "The files list so many tokens one by one")->check(is_count);
-  flags.add_option("--json", json, "The file for the whole report");
-  flags.add_option("--csv", csv, "The file for a line for each layer and sigma");
-  flags.add_option("--token-csv", token_csv, "The file for a line for each layer, sigma and kept token");
-  flags.add_option("--html", html, "The file for a page with charts");
+  flags.add_option("--seed", noise.seed, "The same seed gives the same noise")->excludes(baseline);
+  flags.add_option("--from-layer", noise.from_layer, "Adds noise at this layer only, and propagates it to the logits")
+      ->check(is_count)
+      ->excludes(baseline);
+  flags.add_option("--context", context, "The window length, in tokens")->check(CLI::Range(1, 1 << 30));
+  flags.add_option("--kept-tokens", options.kept_tokens, "Reports per-token results for the first N tokens")
+      ->check(is_count);
+  flags.add_option("--json", json, "Writes the whole report to this JSON file");
+  flags.add_option("--csv", csv, "Writes a CSV file with a line for each layer and sigma");
+  flags.add_option("--token-csv", token_csv, "Writes a CSV file with a line for each layer, sigma and kept token");
+  flags.add_option("--html", html, "Writes an HTML page with charts");
 
   return program.run(argc, argv, [&] {
     program.check_outputs({json, csv, token_csv, html}, {text});

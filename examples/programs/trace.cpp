@@ -5,7 +5,7 @@
 #include "program.hpp"
 
 int main(int argc, char** argv) {
-  Program program("trace", "Records the routing of texts, or prints the share of misses that decoding a record has.");
+  Program program("trace", "Records a routing trace, or replays one and prints the expert cache's miss rates.");
   std::vector<std::filesystem::path> files;
   std::filesystem::path out;
   std::filesystem::path recorded;
@@ -13,14 +13,19 @@ int main(int argc, char** argv) {
   std::size_t context = 512;
   gf::TraceOptions options;
   program.flags.get_option("--model")->required(false);
-  CLI::Option* text = program.flags.add_option("--text", files, "UTF-8 files")->default_str("");
+  CLI::Option* text = program.flags.add_option("--text", files, "The UTF-8 files to record")->default_str("");
   text->needs(program.flags.add_option("--out", out, "The safetensors file to write")->needs(text));
-  program.flags.add_option("--context", context, "The most tokens in a sequence")->check(CLI::Range(1, 1 << 30));
+  program.flags.add_option("--context", context, "Splits the texts into sequences of this many tokens")
+      ->check(CLI::Range(1, 1 << 30));
   program.flags
-      .add_option("--states", options.states, "Tokens that keep their routers' inputs, for the linear predictor")
+      .add_option("--states", options.states,
+                  "Also stores the routers' inputs for N tokens, to fit the linear predictor")
       ->check(is_count);
-  CLI::Option* replay = program.flags.add_option("--replay", recorded, "A trace; this needs no model")->excludes(text);
-  program.flags.add_option("--shares", shares, "Of all experts, those in memory")->delimiter(',')->needs(replay);
+  CLI::Option* replay =
+      program.flags.add_option("--replay", recorded, "The trace to replay; needs no model")->excludes(text);
+  program.flags.add_option("--shares", shares, "The cache sizes to try, as fractions of all experts")
+      ->delimiter(',')
+      ->needs(replay);
 
   return program.run(argc, argv, [&] {
     if (!recorded.empty()) {

@@ -4,17 +4,16 @@
 
 #include "core/begin_headers.inc"
 //
+#include "checkpoint/files.hpp"
+#include "checkpoint/load_weights.hpp"
+#include "checkpoint/packed/save_packed.hpp"
+#include "checkpoint/save_session.hpp"
+#include "checkpoint/save_weights.hpp"
 #include "gatefold.hpp"
 #include "io/tensors.hpp"
 #include "io/text_file.hpp"
-#include "models/any_model.hpp"
-#include "models/checkpoint_files.hpp"
 #include "models/families.hpp"
 #include "models/load.hpp"
-#include "models/load_weights.hpp"
 #include "models/save.hpp"
-#include "models/save_packed.hpp"
-#include "models/save_session.hpp"
-#include "models/save_weights.hpp"
 //
 #include "core/end_headers.inc"

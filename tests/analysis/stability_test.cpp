@@ -2,6 +2,8 @@
 #include <doctest/doctest.h>
 
 #include <gatefold/analysis.hpp>
+#include <gatefold/analysis/noise.hpp>
+#include <gatefold/analysis/tally.hpp>
 
 #include "support/families.hpp"
 #include "support/models.hpp"

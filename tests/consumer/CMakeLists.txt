@@ -1,10 +1,11 @@
 # A user's project. It composes a MoE decoder, loads a tiny checkpoint and checks the output. Conan takes it as its test
-# package, and .ci/ways-in copies it out of the checkout and builds it in every way.
+# package, and the scripts in .ci/checks copy it out of the checkout and build it in every way.
 cmake_minimum_required(VERSION 3.25)
 project(consumer LANGUAGES CXX)
 
 set(PART text CACHE STRING "io or text")
-set(LIBRARY PORTABLE CACHE STRING "PORTABLE or NATIVE for gatefold_add_library, or NONE for the headers alone")
+option(SMALL "Build small.cpp, which only shows that headers and libraries are found, in place of main.cpp" OFF)
+option(PLUGIN "Also link main.cpp as a plugin, and build a host for it" OFF)
 set(FIXTURES "${CMAKE_CURRENT_SOURCE_DIR}/../fixtures" CACHE PATH "The folder of the tiny checkpoints and tokenizers")
 
 function(note_settings result)
@@ -28,20 +29,34 @@ if(NOT before STREQUAL after OR TARGET gatefold_tests OR TARGET five_experts)
   message(FATAL_ERROR "gatefold added its own programs, or changed the settings from ${before} to ${after}")
 endif()
 
-add_executable(consumer main.cpp)
 string(TOUPPER ${PART} keyword)
-if(LIBRARY STREQUAL "NONE")
-  target_link_libraries(consumer PRIVATE gatefold::${PART})
-else()
-  list(REMOVE_ITEM LIBRARY PORTABLE)
-  gatefold_add_library(compiled ${keyword} ${LIBRARY})
-  target_link_libraries(consumer PRIVATE compiled)
-endif()
-target_compile_definitions(consumer PRIVATE WITH_${keyword})
-if(GENERATE_TYPE)
-  gatefold_model_type(consumer CHECKPOINT "${FIXTURES}/checkpoints/granitemoe" NAME Generated)
-  target_compile_definitions(consumer PRIVATE WITH_GENERATED_TYPE)
-endif()
+gatefold_add_library(compiled ${keyword})
 
 enable_testing()
 add_test(NAME consumer COMMAND consumer "${FIXTURES}")
+if(SMALL)
+  set_target_properties(compiled PROPERTIES EXCLUDE_FROM_ALL ON)  # CMake still checks that its sources are there
+  add_executable(consumer small.cpp)
+  target_link_libraries(consumer PRIVATE gatefold::${PART})
+  target_compile_definitions(consumer PRIVATE WITH_IO WITH_${keyword})
+  return()
+endif()
+
+add_library(code OBJECT main.cpp)
+target_link_libraries(code PUBLIC compiled)
+target_compile_definitions(code PRIVATE WITH_${keyword})
+if(GENERATE_TYPE)
+  gatefold_model_type(code CHECKPOINT "${FIXTURES}/checkpoints/granitemoe" NAME Generated)
+  target_compile_definitions(code PRIVATE WITH_GENERATED_TYPE)
+endif()
+add_executable(consumer)
+target_link_libraries(consumer PRIVATE code)
+
+if(PLUGIN)
+  add_library(plugin MODULE)
+  target_link_libraries(plugin PRIVATE code)
+  set_target_properties(plugin code PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON
+                                               POSITION_INDEPENDENT_CODE ON)
+  add_executable(host host.cpp)
+  target_link_libraries(host PRIVATE ${CMAKE_DL_LIBS})
+endif()

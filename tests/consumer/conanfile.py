@@ -18,10 +18,10 @@ class Consumer(ConanFile):
     def build(self) -> None:
         options = self.dependencies["gatefold"].options
         if not options.io:
-            self.output.warning("SKIPPED: the test loads a checkpoint, which takes the option io")
+            self.output.warning("SKIPPED: the test needs the option io")
             return
         cmake = CMake(self)
-        cmake.configure({"PART": "text" if options.text else "io", "LIBRARY": "NATIVE"})
+        cmake.configure({"PART": "text" if options.text else "io", "SMALL": "ON"})
         cmake.build()
 
     def test(self) -> None:

@@ -59,7 +59,16 @@ void check_assignments() {
 
 }  // namespace
 
-int main(int argc, char** argv) try {
+// Built as a plugin, this is all that the file exports.
+#ifdef __ELF__
+#pragma GCC visibility push(default)
+#endif
+extern "C" int run_consumer(int argc, char** argv);
+#ifdef __ELF__
+#pragma GCC visibility pop
+#endif
+
+int run_consumer(int argc, char** argv) try {
   require(argc == 2, "expected the folder of the fixtures");
   check_assignments();
   const std::filesystem::path fixtures = argv[1];
@@ -86,7 +95,7 @@ int main(int argc, char** argv) try {
   const gf::Tokenizer tokenizer(fixtures / "tokenizers" / "byte_level");
   const std::string prompt = "The fox's 12 \xE4\xBB\x8A";
   require(tokenizer.decode(tokenizer.encode(prompt)) == prompt, "the tokenizer changes the text");
-  gf::Session session{exact};
+  gf::Session session{exact, {.threads = 2}};
   const gf::GenerateOptions three{.max_tokens = 3, .end_tokens = std::vector<gf::Token>()};
   require(gf::generate(session, tokenizer, prompt, three).tokens.size() == 3, "generation stops early");
 #endif
@@ -96,3 +105,5 @@ int main(int argc, char** argv) try {
   std::fprintf(stderr, "consumer: %s\n", error.what());
   return 1;
 }
+
+int main(int argc, char** argv) { return run_consumer(argc, argv); }

@@ -10,6 +10,7 @@
 #include <limits>
 #include <vector>
 
+using namespace gatefold;
 using namespace gatefold::detail;
 
 TEST_CASE("a buffer on demand holds only the pages that were written, however often one has come and gone") {

@@ -59,8 +59,8 @@ TEST_CASE("an input that is not finite goes to experts that exist, and spoils it
 TEST_CASE("generation reports a NaN in any parameter, even in one row of a router") {
   for (const char* name : {"deepseek_v3", "gpt_oss", "olmoe", "qwen2_moe", "switch"}) {
     const AnyModel model = load_family(family(name));
-    const detail::Program program = model.program();
-    const detail::Inventory inventory = program.inventory(program.model, nullptr);
+    const detail::ModelRef program = model.ref();
+    const detail::Inventory inventory = program.inventory();
     for (const detail::Parameter& parameter : inventory.parameters) {
       if (!parameter.present() || parameter.of_expert) continue;
       INFO(std::string(name), ": ", parameter.name);
@@ -89,8 +89,8 @@ TEST_CASE("generation reports experts that are not finite, on every path and wit
 
 TEST_CASE("embedding reports a weight that is not finite") {
   const AnyModel model = load_family(family("bert"));
-  const detail::Program program = model.program();
-  spoil(program.inventory(program.model, nullptr).parameters[0], infinite);
+  const detail::ModelRef program = model.ref();
+  spoil(program.inventory().parameters[0], infinite);
   Session session{model};
   CHECK_REFUSED(InputError, "not finite",
                 embed(session, Tokenizer(tokenizer_file("digits")), std::array{std::string("!")}));

@@ -274,10 +274,10 @@ TEST_CASE("written values come back, in any pieces and on several threads") {
   const fs::path path = folder.path() / "out.safetensors";
   constexpr std::size_t count = 70'001;
   const Floats all = ramp(3 * count);
-  SafetensorsWriter<> writer(path, {{"z", Element::bf16, {count}},
-                                    {"empty", Element::f32, {0}},
-                                    {"y", Element::f32, {1, count}},
-                                    {"x", Element::f16, {count, 1}}});
+  SafetensorsWriter writer(path, {{"z", Element::bf16, {count}},
+                                  {"empty", Element::f32, {0}},
+                                  {"y", Element::f32, {1, count}},
+                                  {"x", Element::f16, {count, 1}}});
   writer.append(std::span(all).first(5));
   writer.append(std::span(all).subspan(5));
   writer.commit();
@@ -311,7 +311,7 @@ TEST_CASE("written values come back, in any pieces and on several threads") {
 TEST_CASE("the writer's bytes follow the format") {
   const ScratchFolder folder;
   const fs::path path = folder.path() / "out.safetensors";
-  SafetensorsWriter<> writer(path, {{"w", Element::bf16, {2}}}, {{"by", "me"}});
+  SafetensorsWriter writer(path, {{"w", Element::bf16, {2}}}, {{"by", "me"}});
   writer.append(Floats{1.0F, -3.135F});
   writer.commit();
   CHECK(read_file(path) ==
@@ -324,7 +324,7 @@ TEST_CASE("a misused writer leaves no file") {
   const auto write = [&](const std::vector<TensorSpec>& specs, std::size_t values, Words words) {
     check_error<InputError>(
         [&] {
-          SafetensorsWriter<> writer(folder.path() / "out.safetensors", specs);
+          SafetensorsWriter writer(folder.path() / "out.safetensors", specs);
           writer.append(ramp(values));
           writer.commit();
         },

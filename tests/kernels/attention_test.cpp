@@ -2,7 +2,7 @@
 #include <doctest/doctest.h>
 
 #include <gatefold/core/thread_pool.hpp>
-#include <gatefold/kernels/attend.hpp>
+#include <gatefold/kernels/attention/attend.hpp>
 
 #include "support/kernels.hpp"
 
@@ -26,21 +26,24 @@ struct Problem {
 
   std::vector<float> in_chunks(const Kernels& kernels, Format format, std::size_t chunk, Executor* pool = nullptr) {
     const std::size_t workers = pool != nullptr ? pool->workers() : 1;
-    const Cache cache(
-        {shape.kv_heads, shape.width, sizes.window == 0 ? rows : sizes.window + chunk + cache_block, format});
+    const CacheShape kept{shape.kv_heads, shape.width, sizes.window == 0 ? rows : sizes.window + chunk + cache_block,
+                          format};
+    const Buffer pages(Cache::scratch_bytes(kept));
+    Arena arena(pages);
+    const Cache cache = Cache::in_scratch(arena, kept);
     const Buffer scratch(attend_scratch(shape, chunk, workers));
     std::vector<float> out(q.size());
     for (std::size_t at = 0; at < rows; at += chunk) {
       const CachedRows part{&cache, at, std::min(chunk, rows - at)};
-      attend({&kernels, pool, workers, Arena(scratch)}, {.shape = shape,
-                                                         .queries = &q[at * wide],
-                                                         .keys = &k[at * narrow],
-                                                         .values = &v[at * narrow],
-                                                         .out = &out[at * wide],
-                                                         .sequences = {&part, 1},
-                                                         .rotation = {},
-                                                         .window = sizes.window,
-                                                         .scale = static_cast<float>(sizes.scale)});
+      run_attention({&kernels, pool, workers, Arena(scratch)}, {.shape = shape,
+                                                                .queries = &q[at * wide],
+                                                                .keys = &k[at * narrow],
+                                                                .values = &v[at * narrow],
+                                                                .out = &out[at * wide],
+                                                                .sequences = {&part, 1},
+                                                                .rotation = {},
+                                                                .window = sizes.window,
+                                                                .scale = static_cast<float>(sizes.scale)});
     }
     return out;
   }

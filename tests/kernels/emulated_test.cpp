@@ -1,7 +1,7 @@
 // The widest tiles and the AMX path on any CPU: 16 emulated lanes, and the matrix unit in plain C++.
 #include <doctest/doctest.h>
 
-#include <gatefold/kernels/simd/product.hpp>
+#include <gatefold/kernels/gemm/product.hpp>
 
 #include "support/kernels.hpp"
 

@@ -189,13 +189,8 @@ TEST_CASE("an endless session whose ring has come round is forked and restored")
   CHECK(same_bits(restored.forward(noise(32, 2)), expected));
   CHECK(throws<InputError>([&] { restored.rewind(200); }, "cannot rewind"));
   Session wider{model, {.chunk = 200}};
-  CHECK(throws<MismatchError>([&] { load_session(wider, folder.path() / "saved"); }, "chunk"));
-
-  original.reset();
-  original.forward(noise(std::size_t{16} * 130, 1));  // two more than the ring holds
-  original.rewind(4);
-  save_session(original, folder.path() / "saved");
-  CHECK(throws<MismatchError>([&] { load_session(wider, folder.path() / "saved"); }, "chunk"));
+  load_session(wider, folder.path() / "saved");
+  CHECK(same_bits(wider.forward(noise(32, 2)), expected));
 }
 
 TEST_CASE("a saved session of version 1 opens, and is refused by what it does not fit") {

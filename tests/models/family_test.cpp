@@ -210,8 +210,7 @@ TEST_CASE("a family's setting that is not implemented, or makes no sense, is ref
   check_refused<FileError>("qwen2", R"({"rope_scaling": {"beta_fast": 0.5}})", "at least beta_slow");
   check_refused<FileError>("qwen2", R"({"num_hidden_layers": 2000000000})", "from 1 to 1024");
   check_refused<FileError>("t5", R"({"relative_attention_max_distance": 3})", "from 7 to");
-  check_refused<MismatchError>("glm4_moe", R"({"use_qk_norm": false})",
-                               "query_norm is RMSNorm in the type, but absent");
+  check_refused<MismatchError>("glm4_moe", R"({"use_qk_norm": false})", "key_norm is RMSNorm in the type, but absent");
   check_refused<MismatchError>("qwen2_moe_fused", R"({"mlp_only_layers": []})",
                                ".dense_layers = {0, 2, 4}, .dense_hidden = 20}");
 }

@@ -121,7 +121,7 @@ TEST_CASE("the wrong type names the first difference and the right alias") {
                                       "router.top_k is 2 in the type, but 3");
   check_config_refused<MismatchError>("mixtral",
                                       R"({"num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 20})",
-                                      "query_heads is 4 in the type, but 2");
+                                      "head_width is 10 in the type, but 20");
 
   const AnyModel any = load_tiny(checkpoint("llama"));
   CHECK(any.as<TinyLlama>() != nullptr);
@@ -190,7 +190,7 @@ TEST_CASE("missing, cut and stand-in files and tensors are named") {
   const EditedCheckpoint wider(
       "llama_linear", R"({"hidden_size": 32, "head_dim": 8, "num_key_value_heads": 1, "intermediate_size": 40})");
   using Untied = Llama<DecoderShape{.vocabulary = 331, .width = 32, .layers = 2, .heads = {4, 1, 8}, .hidden = 40}>;
-  CHECK_REFUSED(MismatchError, "lm_head.weight: expected the shape (331, 32), found (331, 72)",
+  CHECK_REFUSED(MismatchError, "embed_tokens.weight: expected the shape (331, 32), found (331, 72)",
                 load<Untied>(wider.path()));
 }
 

@@ -1,7 +1,7 @@
 // Each file, key and tensor that transformers or llama.cpp acts on is honoured, refused by name, or changes nothing.
 #include <doctest/doctest.h>
 
-#include <gatefold/models/gguf_config.hpp>
+#include <gatefold/family.hpp>
 #include <gatefold/offload.hpp>
 
 #include "support/edited_gguf.hpp"
@@ -91,7 +91,7 @@ TEST_CASE("a GGUF file without the keys for routing is known by its sizes") {
     for (const char* key : {"expert_group_count", "expert_group_used_count"}) keys.erase(prefix + key);
     for (const auto& [key, value] : patch.get<Json::object_t>()) keys.merge_patch({{prefix + key, value}});
     tensors.at("token_embd.weight").shape.front() = tokens;
-    return detail::GgufConfig<>(keys, tensors, name).config;
+    return GgufConfig(keys, tensors, name, detail::known_families()).config;
   };
   const auto groups = [&](const Json& patch) {
     const Json config = config_with("deepseek_v3", "deepseek2.", patch);

@@ -18,7 +18,7 @@ namespace {
 constexpr std::size_t one = PackedMixture::expert_bytes;
 
 /// Calls `before` ahead of each read.
-detail::Interposer with(std::function<void(std::span<std::byte>)> before) {
+detail::ReaderWrapper with(std::function<void(std::span<std::byte>)> before) {
   return [before](const detail::ExpertReader& read) {
     return [=](std::uint64_t offset, std::span<std::byte> out) {
       before(out);

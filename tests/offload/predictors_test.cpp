@@ -54,8 +54,8 @@ void write_path_predictor(const std::filesystem::path& path, const std::string& 
     add(block + "ffn.down.weight", {256, 512});
   }
   const std::string routers = detail::VersionedTensors(stored("trace-1"), detail::trace_format).text("routers");
-  detail::SafetensorsWriter<> writer(path, specs,
-                                     {{"gatefold_predictor", version}, {"kind", "path"}, {"routers", routers}});
+  detail::SafetensorsWriter writer(path, specs,
+                                   {{"gatefold_predictor", version}, {"kind", "path"}, {"routers", routers}});
   for (const auto& [name, element, shape, whole] : specs) {
     std::vector<float> values(shape.size() == 2 ? shape[0] * shape[1] : shape[0]);
     for (std::uint64_t place = std::accumulate(name.begin(), name.end(), 0U); float& value : values) {
@@ -96,10 +96,10 @@ std::size_t fewest_misses(std::span<const std::int32_t> uses, std::vector<std::i
 }
 
 void write_uses(const std::filesystem::path& path, const std::vector<std::int32_t>& uses) {
-  detail::SafetensorsWriter<> writer(path,
-                                     {{"experts", detail::Element::f32, {uses.size(), 1, 1}, true},
-                                      {"scores", detail::Element::f16, {uses.size(), 1, 4}}},
-                                     {{"gatefold_trace", "1"}});
+  detail::SafetensorsWriter writer(path,
+                                   {{"experts", detail::Element::f32, {uses.size(), 1, 1}, true},
+                                    {"scores", detail::Element::f16, {uses.size(), 1, 4}}},
+                                   {{"gatefold_trace", "1"}});
   writer.append_to(0, uses);
   writer.append_to(1, std::vector<float>(4 * uses.size()));
   writer.commit();
@@ -126,8 +126,7 @@ TEST_CASE("the path predictor gives PyTorch's chances, step by step and through 
   write_path_predictor(cache.path() / "path");
   const AnyModel resident = load_tiny(checkpoint("granitemoe"), as_f32());
   const auto listener = std::make_shared<Listener>();
-  listener->inner = detail::PredictorFile(cache.path() / "path")
-                        .load(resident.program().inventory(resident.program().model, nullptr));
+  listener->inner = detail::PredictorFile(cache.path() / "path").load(resident.ref().inventory());
   const AnyModel model = cache.open(listener);
   const std::vector<Token> tokens = integers(stored("trace-1"), "tokens");
   REQUIRE(tokens.size() > detail::PathPredictor::window);

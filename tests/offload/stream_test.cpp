@@ -163,8 +163,8 @@ TEST_CASE("a right forecast is counted, and a repeated token is all hits") {
 
 TEST_CASE("needs are read before guesses, likely guesses first, and stale ones not at all") {
   detail::Slots slots = slots_for(6);
-  slots.foresee(0, std::array{1.0F, 0.0F, 0.0F, 0.0F});
-  slots.foresee(1, std::array{0.7F, 0.1F, 0.99F, 0.8F});
+  slots.set_prediction(0, std::array{1.0F, 0.0F, 0.0F, 0.0F});
+  slots.set_prediction(1, std::array{0.7F, 0.1F, 0.99F, 0.8F});
   slots.visit(0, 1);
   slots.need(3, 1, false);
   CHECK(read_all(slots) == Ids{3, 6, 7, 4});
@@ -179,7 +179,7 @@ TEST_CASE("the forecast policy keeps what is foreseen, and LRU what was used las
   for (const EvictionPolicy policy : {EvictionPolicy::forecast, EvictionPolicy::lru}) {
     detail::Slots slots = slots_for(2, policy);
     for (const std::size_t id : {4U, 5U, 0U}) {
-      if (id == 0) slots.foresee(1, std::array{1.0F, 0.0F, 0.0F, 0.0F});
+      if (id == 0) slots.set_prediction(1, std::array{1.0F, 0.0F, 0.0F, 0.0F});
       slots.visit(id / 4, 1);
       slots.need(id, 1, false);
       const auto read = slots.next_read();

@@ -3,7 +3,7 @@
 
 #include <doctest/doctest.h>
 
-#include <gatefold/kernels/multiply.hpp>
+#include <gatefold/kernels/gemm/gemm.hpp>
 #include <gatefold/kernels/paths.hpp>
 
 #include "numbers.hpp"

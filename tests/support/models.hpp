@@ -3,8 +3,8 @@
 
 #include <filesystem>
 #include <fstream>
+#include <gatefold/family.hpp>
 #include <gatefold/io.hpp>
-#include <gatefold/io/json.hpp>
 #include <string>
 #include <vector>
 

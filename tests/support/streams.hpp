@@ -23,8 +23,8 @@ struct PackedMixture : ScratchFolder {
     save_packed(resident, file);
   }
 
-  [[nodiscard]] Model open(const StreamOptions& options, const detail::Interposer& interposer = {}) const {
-    return load<Model>(file, {.experts = detail::Streaming<>::place(options, interposer)});
+  [[nodiscard]] Model open(const StreamOptions& options, const detail::ReaderWrapper& wrap_reader = {}) const {
+    return load<Model>(file, {.experts = detail::Streaming::place(options, wrap_reader)});
   }
 
   /// Whether the model gives the resident one's bits for so many rows.

@@ -3,9 +3,9 @@
 
 #include <cstddef>
 #include <filesystem>
-#include <gatefold/models/generation_keys.hpp>
-#include <gatefold/models/gguf_generation.hpp>
-#include <gatefold/models/gguf_tokenizer.hpp>
+#include <gatefold/checkpoint/gguf/generation.hpp>
+#include <gatefold/checkpoint/gguf/tokenizer.hpp>
+#include <gatefold/checkpoint/hf/generation_keys.hpp>
 #include <gatefold/text/tokenizer/read_json.hpp>
 #include <string>
 #include <vector>
@@ -42,7 +42,7 @@ Ids ids_from(const gatefold::detail::TextCodec& codec, const std::string& text) 
 }
 
 /// The keys of a tiny vocabulary, with more keys whose names lack "tokenizer.ggml.".
-gatefold::detail::Config tiny_keys(const char* vocabulary, const char* more) {
+gatefold::Config tiny_keys(const char* vocabulary, const char* more) {
   Json keys;
   for (const Json& part : {Json::parse(vocabulary), Json::parse(more)}) {
     for (const auto& [name, value] : part.items()) keys["tokenizer.ggml." + name] = value;

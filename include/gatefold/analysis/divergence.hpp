@@ -7,15 +7,20 @@
 #include <span>
 
 #include "../core/finite.hpp"
-#include "../core/tensor.hpp"
+#include "../core/inline.hpp"
+#include "../tensor/tensor.hpp"
 
 namespace gatefold {
 
 /// The mean over the rows of Σ p log(p / q), in nats, where p = softmax(baseline) and q = softmax(logits). Throws
 /// `MismatchError` for unlike shapes, and `InputError` if there are no values.
-inline double kl_divergence(View<const float, dynamic, dynamic> baseline, View<const float, dynamic, dynamic> logits) {
+double kl_divergence(View<const float, dynamic, dynamic> baseline, View<const float, dynamic, dynamic> logits);
+
+#ifndef GATEFOLD_COMPILED_IO
+GATEFOLD_INLINE double kl_divergence(View<const float, dynamic, dynamic> baseline,
+                                     View<const float, dynamic, dynamic> logits) {
   detail::check_shape("the logits", baseline.shape(), logits.shape());
-  if (logits.size() == 0) detail::fail<InputError>("there are no logits to compare");
+  if (logits.size() == 0) fail<InputError>("there are no logits to compare");
   const auto [rows, columns] = logits.shape();
   double total = 0;
   for (std::size_t row = 0; row < rows; ++row) {
@@ -36,5 +41,6 @@ inline double kl_divergence(View<const float, dynamic, dynamic> baseline, View<c
   }
   return total / static_cast<double>(rows);
 }
+#endif
 
 }  // namespace gatefold

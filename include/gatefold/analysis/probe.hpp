@@ -13,8 +13,9 @@
 #include <vector>
 
 #include "../core/finite.hpp"
-#include "../layers/runner.hpp"
+#include "../runtime/runner.hpp"
 #include "report.hpp"
+#include "window.hpp"
 
 namespace gatefold::detail {
 
@@ -48,12 +49,6 @@ struct Recording {
   Rows logits;
 };
 
-/// Tokens or rows.
-struct Window {
-  const std::byte* data;
-  std::size_t rows;
-};
-
 /// Of softmax(scores), or of the scores' shares if they are no logits.
 inline double entropy_of(std::span<const float> scores, bool logits) {
   const double largest = *std::max_element(scores.begin(), scores.end());
@@ -77,8 +72,8 @@ class Probe final : Observer {
     FunctionRef<void(View<float, dynamic, dynamic>)> write;
   };
 
-  Probe(const Program& program, const StabilityOptions& options, std::size_t rows)
-      : runner_(program, session_options(options, rows)) {
+  Probe(const ModelRef& model, const StabilityOptions& options, std::size_t rows)
+      : runner_(model, session_options(options, rows)) {
     if (runner_.plan().needs.routers.empty()) fail<InputError>("the model has no router: it has no MoE layer");
   }
 
@@ -86,14 +81,14 @@ class Probe final : Observer {
   Probe& operator=(const Probe&) = delete;
   ~Probe() override = default;
 
-  [[nodiscard]] const Runner<>& runner() const { return runner_; }
+  [[nodiscard]] const Runner& runner() const { return runner_; }
 
   /// With the scores' statistics. A block on its own has the window as the input of its layer 0.
   Recording clean(Window window, bool with_inputs, bool with_logits) {
     keeps_inputs_ = with_inputs;
     has_source_ = false;
     Recording recording = run(window, nullptr, with_logits);
-    const std::size_t width = runner_.program().input.width;
+    const std::size_t width = runner_.model().input.width;
     lone_ = with_inputs && recording.inputs.empty() && width != 0;
     if (lone_)
       recording.inputs[0] =
@@ -105,7 +100,7 @@ class Probe final : Observer {
   /// For the window of the last clean run.
   Recording perturbed(Window window, const Entry& entry) {
     if (!lone_) return run(window, &entry, entry.to_the_end);
-    Recording::Rows rows(window.rows, runner_.program().input.width);
+    Recording::Rows rows(window.rows, runner_.model().input.width);
     entry.write(rows);
     return run({reinterpret_cast<const std::byte*>(rows.data()), window.rows}, &entry, entry.to_the_end);
   }
@@ -127,18 +122,18 @@ class Probe final : Observer {
 
   /// An encoder-decoder gets the window both as its source and in its decoder.
   Recording run(Window window, const Entry* entry, bool with_logits) {
-    const Program& program = runner_.program();
+    const ModelRef& model = runner_.model();
     Recording recording;
     recording_ = &recording;
     entry_ = entry;
     const bool in_encoder = entry != nullptr && entry->layer < runner_.plan().needs.first_layer;
-    if (with_logits && program.gives_last_rows) recording.logits = Recording::Rows(window.rows, program.output_width);
+    if (with_logits && model.gives_logits) recording.logits = Recording::Rows(window.rows, model.output_width);
     try {
       runner_.rewind(runner_.position());
-      if (program.encode != nullptr && (in_encoder || !has_source_)) {
+      if (model.encode != nullptr && (in_encoder || !has_source_)) {
         has_source_ = false;
         runner_.enter_at(in_encoder ? std::optional(entry->layer) : std::nullopt);
-        runner_.set_source(program.input, window.data, window.rows, {});
+        runner_.set_source(model.input, window.data, window.rows, {});
         has_source_ = !in_encoder;
       }
       runner_.enter_at(entry != nullptr && !in_encoder ? std::optional(entry->layer) : std::nullopt);
@@ -192,7 +187,7 @@ class Probe final : Observer {
     if (entry_ != nullptr && !entry_->to_the_end) throw Routed();
   }
 
-  Runner<> runner_;
+  Runner runner_;
   Recording* recording_ = nullptr;
   const Entry* entry_ = nullptr;
   bool keeps_inputs_ = false;

@@ -8,7 +8,7 @@
 #include <stop_token>
 #include <vector>
 
-#include "../layers/session_options.hpp"
+#include "../runtime/session_options.hpp"
 #include "jaccard.hpp"
 
 namespace gatefold {

@@ -8,15 +8,32 @@
 #include <string_view>
 #include <vector>
 
-#include "../io/json.hpp"
+#include "../core/inline.hpp"
 #include "report.hpp"
+
+#ifndef GATEFOLD_COMPILED_IO
+#include "../io/json.hpp"
 #include "report_page.hpp"
+#endif
 
 namespace gatefold {
 
 /// Gives the text of the token at a position. Without one, a token goes by its position.
 using TokenLabel = std::function<std::string(std::size_t position)>;
 
+/// The whole report, as one JSON object in ASCII.
+std::string to_json(const StabilityReport& report, const TokenLabel& label = {});
+
+/// A line for each layer and σ.
+std::string to_csv(const StabilityReport& report);
+
+/// A line for each layer, σ and kept token. A token that a spreadsheet would compute gets a `'` before it.
+std::string to_token_csv(const StabilityReport& report, const TokenLabel& label = {});
+
+/// One page that needs no other file.
+std::string to_html(const StabilityReport& report, const TokenLabel& label = {});
+
+#ifndef GATEFOLD_COMPILED_IO
 namespace detail {
 
 inline std::string label_at(const TokenLabel& label, std::size_t position) {
@@ -35,8 +52,7 @@ inline Json experts_in(const RoutingGrid& grid) {
 
 inline Json or_null(const std::optional<double>& value) { return value ? Json(*value) : Json(); }
 
-template <class = void>
-[[gnu::cold]] std::string report_text(const StabilityReport& report, const TokenLabel& label) {
+[[gnu::cold]] inline std::string report_text(const StabilityReport& report, const TokenLabel& label) {
   constexpr const char* scales[] = {"absolute", "embedding_norm", "layer_rms"};
   Json json;
   json["version"] = 1;
@@ -95,13 +111,11 @@ inline std::string csv_text(std::string_view text) {
 
 }  // namespace detail
 
-/// The whole report, as one JSON object in ASCII.
-inline std::string to_json(const StabilityReport& report, const TokenLabel& label = {}) {
+[[gnu::cold]] GATEFOLD_INLINE std::string to_json(const StabilityReport& report, const TokenLabel& label) {
   return detail::report_text(report, label) + "\n";
 }
 
-/// A line for each layer and σ.
-inline std::string to_csv(const StabilityReport& report) {
+[[gnu::cold]] GATEFOLD_INLINE std::string to_csv(const StabilityReport& report) {
   using detail::concat;
   const auto cell = [](const std::optional<double>& value) { return value ? concat(*value) : ""; };
   std::string csv = "layer,sigma,jaccard,low,high,pooled,top1_flips,chance,margin,entropy,kl\r\n";
@@ -116,8 +130,7 @@ inline std::string to_csv(const StabilityReport& report) {
   return csv;
 }
 
-/// A line for each layer, σ and kept token. A token that a spreadsheet would compute gets a `'` before it.
-inline std::string to_token_csv(const StabilityReport& report, const TokenLabel& label = {}) {
+[[gnu::cold]] GATEFOLD_INLINE std::string to_token_csv(const StabilityReport& report, const TokenLabel& label) {
   std::string csv = "layer,sigma,position,token,jaccard\r\n";
   for (const LayerStability& layer : report.layers) {
     for (const StabilityResult& result : layer.results) {
@@ -130,13 +143,13 @@ inline std::string to_token_csv(const StabilityReport& report, const TokenLabel&
   return csv;
 }
 
-/// One page that needs no other file.
-inline std::string to_html(const StabilityReport& report, const TokenLabel& label = {}) {
+[[gnu::cold]] GATEFOLD_INLINE std::string to_html(const StabilityReport& report, const TokenLabel& label) {
   std::string page(detail::page_before_data);
   // Only a `<` could end the script that holds the data.
   for (const char byte : detail::report_text(report, label))
     byte == '<' ? page.append("\\u003c") : page.append(1, byte);
   return page.append(detail::page_after_data);
 }
+#endif
 
 }  // namespace gatefold

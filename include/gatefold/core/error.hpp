@@ -57,15 +57,15 @@ namespace detail {
 
 /// A string or a number in a message. Messages are put together out of line, so that each place that throws stays
 /// small.
-class Piece {
+class MessagePart {
  public:
-  Piece(const char* text) : text_(text) {}
-  Piece(std::string_view text) : text_(text) {}
-  Piece(const std::string& text) : text_(text) {}
+  MessagePart(const char* text) : text_(text) {}
+  MessagePart(std::string_view text) : text_(text) {}
+  MessagePart(const std::string& text) : text_(text) {}
 
   template <class Number>
     requires std::is_arithmetic_v<Number>
-  Piece(Number number) {
+  MessagePart(Number number) {
     if constexpr (std::is_floating_point_v<Number>) {
       write(number);
     } else {
@@ -86,14 +86,14 @@ class Piece {
   std::size_t size_ = 0;
 };
 
-[[gnu::noinline]] inline std::string join(std::initializer_list<Piece> pieces) {
+[[gnu::noinline]] inline std::string join(std::initializer_list<MessagePart> pieces) {
   std::string text;
-  for (const Piece& piece : pieces) text += piece.text();
+  for (const MessagePart& piece : pieces) text += piece.text();
   return text;
 }
 
 template <class E>
-[[noreturn, gnu::cold, gnu::noinline]] void throw_joined(std::initializer_list<Piece> pieces) {
+[[noreturn, gnu::cold, gnu::noinline]] void throw_joined(std::initializer_list<MessagePart> pieces) {
   throw E(join(pieces));
 }
 
@@ -103,12 +103,12 @@ using PartOf = std::conditional_t<std::is_class_v<T>, const T&, std::decay_t<con
 
 template <class... Parts>
 [[gnu::noinline]] std::string join_parts(Parts... parts) {
-  return join({Piece(parts)...});
+  return join({MessagePart(parts)...});
 }
 
 template <class E, class... Parts>
 [[noreturn, gnu::cold, gnu::noinline]] void throw_parts(Parts... parts) {
-  throw_joined<E>({Piece(parts)...});
+  throw_joined<E>({MessagePart(parts)...});
 }
 
 /// Joins strings and numbers, whatever the program's locale.
@@ -117,11 +117,12 @@ template <class... Parts>
   return join_parts<PartOf<Parts>...>(parts...);
 }
 
-/// Throws an `E` whose message is the parts joined.
+}  // namespace detail
+
+/// Throws an `E`, such as `InputError`, whose message is the strings and numbers joined.
 template <class E, class... Parts>
 [[noreturn, gnu::always_inline]] inline void fail(const Parts&... parts) {
-  throw_parts<E, PartOf<Parts>...>(parts...);
+  detail::throw_parts<E, detail::PartOf<Parts>...>(parts...);
 }
 
-}  // namespace detail
 }  // namespace gatefold

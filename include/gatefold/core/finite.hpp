@@ -15,7 +15,6 @@ using BitsOf = std::conditional_t<sizeof(T) == sizeof(std::uint32_t), std::uint3
 // Constants, since under -ffast-math clang takes a function that returns infinity for unreachable.
 template <std::floating_point T>
 inline constexpr T infinity = std::numeric_limits<T>::infinity();
-inline constexpr float minus_infinity = -infinity<float>;
 
 template <std::floating_point T>
 inline constexpr BitsOf<T> infinity_bits = std::bit_cast<BitsOf<T>>(infinity<T>);
@@ -31,20 +30,6 @@ template <std::floating_point T>
 #endif
 }
 
-template <std::floating_point T>
-[[gnu::always_inline]] inline bool is_finite(const T& value) {
-  return (bits_of(value) & infinity_bits<T>) != infinity_bits<T>;
-}
-
-template <std::floating_point T>
-[[gnu::always_inline]] inline bool is_nan(const T& value) {
-  return (bits_of(value) << 1U) > (infinity_bits<T> << 1U);
-}
-
-[[gnu::always_inline]] inline bool is_minus_infinity(const float& value) {
-  return bits_of(value) == (infinity_bits<float> | 1U << 31U);
-}
-
 /// Under -ffast-math, `== 0` can hold for a NaN.
 template <std::floating_point T>
 [[gnu::always_inline]] inline bool is_zero(const T& value) {
@@ -52,3 +37,27 @@ template <std::floating_point T>
 }
 
 }  // namespace gatefold::detail
+
+namespace gatefold {
+
+/// The score of a key or an expert that is ruled out.
+inline constexpr float minus_infinity = -detail::infinity<float>;
+
+/// Like `std::isfinite`, and right under -ffast-math too.
+template <std::floating_point T>
+[[gnu::always_inline]] inline bool is_finite(const T& value) {
+  return (detail::bits_of(value) & detail::infinity_bits<T>) != detail::infinity_bits<T>;
+}
+
+/// Like `std::isnan`, and right under -ffast-math too.
+template <std::floating_point T>
+[[gnu::always_inline]] inline bool is_nan(const T& value) {
+  return (detail::bits_of(value) << 1U) > (detail::infinity_bits<T> << 1U);
+}
+
+/// Whether it is `minus_infinity`, under -ffast-math too.
+[[gnu::always_inline]] inline bool is_minus_infinity(const float& value) {
+  return detail::bits_of(value) == (detail::infinity_bits<float> | 1U << 31U);
+}
+
+}  // namespace gatefold

@@ -61,8 +61,7 @@ inline Format parse_format(std::string_view name) {
   for (std::size_t index = 0; index < detail::format_names.size(); ++index) {
     if (name == detail::format_names[index]) return static_cast<Format>(index);
   }
-  detail::fail<InputError>("unknown format \"", name, "\": the formats are ", detail::our_formats,
-                           ", and GGUF's types");
+  fail<InputError>("unknown format \"", name, "\": the formats are ", detail::our_formats, ", and GGUF's types");
 }
 
 }  // namespace gatefold

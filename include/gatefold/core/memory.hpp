@@ -55,6 +55,11 @@ class Buffer {
 
   [[nodiscard]] std::size_t size() const { return size_; }
 
+  /// Gives the system back the memory of bytes that are no longer needed, if the buffer is large and `on_demand`.
+  void release(std::size_t offset, std::size_t size) const {
+    if (block_.get_deleter().mapped_bytes != 0) release_pages(data() + offset, size);
+  }
+
   /// Commits every page now, so that no later write waits for the system.
   void commit() const {
     volatile std::byte* bytes = data();
@@ -97,6 +102,14 @@ class Arena {
                        " are left: its plan() declares too little, or it has none");
     }
     return reinterpret_cast<T*>(std::exchange(free_, free_.subspan(bytes)).data());
+  }
+
+  /// One of `count` equal parts of what is left.
+  [[nodiscard]] Arena share(std::size_t index, std::size_t count) const {
+    const std::size_t bytes = free_.size() / count / cache_line * cache_line;
+    Arena part;
+    part.free_ = free_.subspan(index * bytes, bytes);
+    return part;
   }
 
  private:

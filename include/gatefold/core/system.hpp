@@ -161,6 +161,14 @@ inline void unmap_pages(void* start, [[maybe_unused]] std::size_t size) {
 #endif
 }
 
+/// Gives the memory of the whole pages in a range of `map_pages` back to the system. Their contents become unspecified.
+inline void release_pages([[maybe_unused]] void* start, [[maybe_unused]] std::size_t size) {
+#ifdef __linux__
+  const auto page = static_cast<std::size_t>(getpagesize());
+  if (std::align(page, page, start, size) != nullptr) madvise(start, size / page * page, MADV_DONTNEED);
+#endif
+}
+
 /// For a thread that works for microseconds between long waits: from Linux 6.12 on, a short time slice lets it run as
 /// soon as it wakes, and gives it no larger share of the CPU.
 inline void prefer_short_slices() {

@@ -6,6 +6,7 @@
 #include <condition_variable>
 #include <cstddef>
 #include <exception>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <thread>
@@ -28,7 +29,9 @@ class PoolThreads {
  public:
   [[gnu::cold]] explicit PoolThreads(std::size_t threads) {
     try {
-      for (std::size_t worker = 1; worker < threads; ++worker) threads_.emplace_back([this, worker] { serve(worker); });
+      // With the lambda itself, g++ would export `std::thread`'s vtable for it from a plugin.
+      for (std::size_t worker = 1; worker < threads; ++worker)
+        threads_.emplace_back(std::function<void()>([this, worker] { serve(worker); }));
     } catch (...) {
       stop();
       throw;
@@ -144,7 +147,7 @@ class ThreadPool final : public Executor {
 
  private:
   static std::size_t checked(std::size_t threads) {
-    if (threads > max_threads) detail::fail<InputError>(threads, " threads are more than the limit of ", max_threads);
+    if (threads > max_threads) fail<InputError>(threads, " threads are more than the limit of ", max_threads);
     return threads != 0 ? threads : detail::usable_cpus();
   }
 

@@ -1,4 +1,4 @@
-// Writing a file that appears whole or not at all.
+// Writes files atomically: to a temporary file, which is then renamed.
 #pragma once
 
 #include <cerrno>
@@ -89,7 +89,7 @@ class AtomicFile {
   }
 
   /// Whether a file that is at the target by now stays, as one with the same contents that somebody may have open.
-  enum class Rival : std::uint8_t { loses, wins };
+  enum class IfExists : std::uint8_t { replace, keep };
 
   /// Puts all bytes on the disk, so that `commit` needs no more room there. It fails if any write has failed.
   void finish() {
@@ -101,9 +101,9 @@ class AtomicFile {
   }
 
   /// Finishes, and replaces the target.
-  void commit(Rival rival = Rival::loses) {
+  void commit(IfExists if_exists = IfExists::replace) {
     finish();
-    if (rival == Rival::wins && is_present(target_)) return;
+    if (if_exists == IfExists::keep && is_present(target_)) return;
     std::error_code error;
     std::filesystem::rename(temporary_.path, target_, error);
     if (error) refuse(error.message());

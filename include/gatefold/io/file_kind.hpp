@@ -1,4 +1,4 @@
-// Tells the kinds of checkpoint apart.
+// Finds out which kind of checkpoint a path names, and explains paths that name none.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,4 @@
-// The header of a GGUF file, version 2 or 3, checked against the file that it describes.
+// Parses the header of a GGUF file, version 2 or 3, and checks it against the file's size.
 #pragma once
 
 #include <algorithm>
@@ -191,8 +191,7 @@ class GgufReader {
 
 /// Reads a file or, given any part of a split model, all its parts. Throws `FileError`, or `UnsupportedError` for an
 /// adapter.
-template <class = void>
-[[gnu::cold]] Gguf read_gguf(const std::filesystem::path& path) {
+[[gnu::cold]] inline Gguf read_gguf(const std::filesystem::path& path) {
   Gguf whole = std::move(GgufReader(path).gguf);
   if (whole.metadata.value("general.type", Json()) == "adapter") {
     fail<UnsupportedError>(shown(path), ": is a LoRA adapter (general.type), which gatefold does not apply; ",

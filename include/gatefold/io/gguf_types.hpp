@@ -1,4 +1,4 @@
-// GGUF's tensor types, and where each keeps the levels and scales of 32 weights.
+// GGUF's tensor types, and how to read the quantised values and scales of a block of 32 weights from each.
 #pragma once
 
 #include <cstddef>
@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "../core/format.hpp"
-#include "../kernels/row_block.hpp"
+#include "../kernels/quant/row_block.hpp"
 
 namespace gatefold::detail {
 

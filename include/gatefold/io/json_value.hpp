@@ -1,4 +1,4 @@
-// The library's type of JSON value.
+// `Json`, the library's own variant of `nlohmann::json`.
 #pragma once
 
 #include <algorithm>

@@ -1,4 +1,4 @@
-// The most that any file may hold. Readers check them before they build anything from it.
+// Size limits for input files. Parsers check them before they build anything from a file.
 #pragma once
 
 #include <cstddef>

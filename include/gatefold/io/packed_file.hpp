@@ -1,6 +1,7 @@
-// The container of a packed model: "GATEFOLD", a version and a length as 64-bit numbers, a JSON header of that length,
-// a list of checksums, and from the next multiple of 4,096 on the data, in which the header names extents. The first
-// checksum is of all that comes before it, and each extent names its own by number. Version 1 has no list.
+// Reads and writes the container of a packed model: "GATEFOLD", the version and the header's length as 64-bit numbers,
+// a JSON header, a list of checksums, and then the data, from the next multiple of 4,096. The header describes byte
+// ranges (extents) of the data, each with the index of its checksum. The first checksum covers all bytes before it.
+// Version 1 has no checksums.
 #pragma once
 
 #include <algorithm>
@@ -235,7 +236,7 @@ class PackedWriter {
 
   /// Calls `report(done, total)`, in bytes, as it goes. The file appears whole or not at all.
   void write(const std::filesystem::path& path, Json header, FunctionRef<void(std::size_t, std::size_t)> report,
-             AtomicFile::Rival rival, const NewFileAccess& access) {
+             AtomicFile::IfExists if_exists, const NewFileAccess& access) {
     end_page();
     header["bytes"] = end_;
     header["checksums"] = 1 + extents_.size();
@@ -264,7 +265,7 @@ class PackedWriter {
     file.seek(text.size());
     file.write(std::as_bytes(std::span(checksums)));
     report(end_, end_);
-    file.commit(rival);
+    file.commit(if_exists);
   }
 
  private:

@@ -1,5 +1,5 @@
-// The checksum that a trace or a predictor has in its metadata. It covers the whole file, with zeros for its own
-// digits.
+// The checksum in the metadata of a trace or a predictor. It is computed over the whole file, with zeros in place of
+// its own digits.
 #pragma once
 
 #include <cstddef>

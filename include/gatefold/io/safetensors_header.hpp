@@ -1,4 +1,4 @@
-// The header of a safetensors file, checked against the file that it describes.
+// Parses the header of a safetensors file, and checks it against the file's size.
 #pragma once
 
 #include <algorithm>

@@ -33,7 +33,6 @@ struct TensorSpec {
 
 /// Takes the values of its tensors in order, in pieces of any size, so that no tensor need be in memory whole.
 /// The file appears at `commit`. Every member throws `FileError` if writing fails, and `InputError` if it is misused.
-template <class = void>
 class SafetensorsWriter {
  public:
   /// `metadata` gains `format: pt`, which transformers looks for. If it has a blank checksum, `commit` fills that in.

@@ -1,4 +1,4 @@
-// What a tensor in a file is, and where it lies.
+// Describes a tensor in a file: its name, type, shape and offset.
 #pragma once
 
 #include <cstddef>

@@ -1,4 +1,4 @@
-// The tensors of a safetensors file, a Hugging Face folder or a GGUF file, and the reading of their values.
+// Lists and reads the tensors of a safetensors file, a Hugging Face folder or a GGUF file.
 #pragma once
 
 #include <algorithm>

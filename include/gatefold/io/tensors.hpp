@@ -1,4 +1,4 @@
-// Single tensors in safetensors files, for inputs, results and references.
+// Loads and saves single tensors in safetensors files, such as inputs and expected outputs.
 #pragma once
 
 #include <algorithm>
@@ -11,7 +11,8 @@
 #include <string_view>
 
 #include "../core/function_ref.hpp"
-#include "../core/tensor.hpp"
+#include "../core/inline.hpp"
+#include "../tensor/tensor.hpp"
 
 #ifndef GATEFOLD_COMPILED_IO
 #include "safetensors_writer.hpp"
@@ -22,18 +23,15 @@ namespace gatefold {
 namespace detail {
 
 /// Puts the tensor's own extents in the place of the dynamic ones of `shape`, and then asks `room` where its values go.
-template <class = void>
 void read_tensor(const std::filesystem::path& path, std::string_view name, std::span<std::size_t> shape,
                  FunctionRef<std::span<float>()> room);
 
-template <class = void>
 void write_tensor(const std::filesystem::path& path, std::string_view name, std::span<const std::size_t> shape,
                   std::span<const float> values);
 
 #ifndef GATEFOLD_COMPILED_IO
-template <class>
-void read_tensor(const std::filesystem::path& path, std::string_view name, std::span<std::size_t> shape,
-                 FunctionRef<std::span<float>()> room) {
+GATEFOLD_INLINE void read_tensor(const std::filesystem::path& path, std::string_view name, std::span<std::size_t> shape,
+                                 FunctionRef<std::span<float>()> room) {
   const TensorFiles files(path);
   const StoredTensor* stored = files.find(name);
   if (stored == nullptr) fail<MismatchError>(shown(path), ": the tensor ", name, " is missing");
@@ -49,10 +47,9 @@ void read_tensor(const std::filesystem::path& path, std::string_view name, std::
   });
 }
 
-template <class>
-void write_tensor(const std::filesystem::path& path, std::string_view name, std::span<const std::size_t> shape,
-                  std::span<const float> values) {
-  SafetensorsWriter<> writer(path, {{std::string(name), Element::f32, {shape.begin(), shape.end()}}});
+GATEFOLD_INLINE void write_tensor(const std::filesystem::path& path, std::string_view name,
+                                  std::span<const std::size_t> shape, std::span<const float> values) {
+  SafetensorsWriter writer(path, {{std::string(name), Element::f32, {shape.begin(), shape.end()}}});
   writer.append(values);
   writer.commit();
 }
@@ -60,8 +57,8 @@ void write_tensor(const std::filesystem::path& path, std::string_view name, std:
 
 }  // namespace detail
 
-/// Reads one tensor of f32, f16 or bf16, or of integers up to 2²⁴ such as token ids. Throws `FileError`, or
-/// `MismatchError` if it is missing or has another shape.
+/// Reads one tensor as f32. The file may hold f32, f16, bf16, or integers up to 2²⁴ such as token ids. Throws
+/// `FileError`, or `MismatchError` if the tensor is missing or has another shape.
 template <std::size_t... Extents>
 Tensor<float, Extents...> load_tensor(const std::filesystem::path& path, std::string_view name) {
   std::array shape{Extents...};
@@ -73,7 +70,7 @@ Tensor<float, Extents...> load_tensor(const std::filesystem::path& path, std::st
   return tensor;
 }
 
-/// Writes a file that holds one tensor or view, whole or not at all. Throws `FileError`.
+/// Writes one tensor or view to a safetensors file, atomically. Throws `FileError`.
 template <bool Owns, class T, std::size_t... Extents>
   requires std::same_as<const T, const float>
 void save_tensor(const BasicTensor<Owns, T, Extents...>& tensor, const std::filesystem::path& path,

@@ -11,7 +11,7 @@
 #include <string_view>
 #include <vector>
 
-#include "../core/shape.hpp"
+#include "../tensor/shape.hpp"
 #include "safetensors_checksum.hpp"
 #include "tensor_files.hpp"
 

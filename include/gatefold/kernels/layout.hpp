@@ -11,7 +11,7 @@
 #include "../core/format.hpp"
 #include "../core/half.hpp"
 #include "../core/memory.hpp"
-#include "coding.hpp"
+#include "quant/coding.hpp"
 
 namespace gatefold::detail {
 
@@ -46,9 +46,9 @@ inline constexpr std::size_t cache_block = 64;
 ///
 /// In q8 both hold signed bytes, and are followed by their f32 scales: [channel / 32][position].
 struct HeadCache {
-  std::byte* first_block;
-  std::size_t block_stride;
-  std::size_t blocks;
+  std::byte* const* pages;  ///< each holds one block of all heads
+  std::size_t blocks;       ///< in the ring
+  std::size_t offset;       ///< of this head within a page
   std::size_t width;
   std::size_t values_offset;  ///< from the start of a block; 0 if the keys serve as values too
   Format format;              ///< f32, f16 or q8

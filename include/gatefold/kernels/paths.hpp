@@ -11,7 +11,7 @@
 #include "table.hpp"
 
 #ifndef GATEFOLD_COMPILED_KERNELS
-#include "simd/kernels.hpp"
+#include "make_table.hpp"
 #endif
 
 namespace gatefold {

@@ -28,7 +28,7 @@ struct Product {
   std::size_t columns;
   const std::byte* inputs;  ///< in the `InputForm` of the matrix
   std::size_t input_stride;
-  const std::uint32_t* picks;  ///< which input each token is; null for one after the other
+  const std::uint32_t* row_indices;  ///< which input each token is; null for one after the other
   std::size_t tokens;
   float* out;
   std::size_t out_stride;
@@ -132,7 +132,7 @@ struct Kernels {
   /// Turns each of `pairs` pairs of channels by its angle. A pair is (2i, 2i + 1) if adjacent, else (i, i + pairs).
   void (*rotate)(float* head, const float* cosines, const float* sines, std::size_t pairs, bool adjacent);
 
-  void (*remember)(const HeadCache& cache, std::uint64_t position, const float* key, const float* value);
+  void (*append_kv)(const HeadCache& cache, std::uint64_t position, const float* key, const float* value);
   void (*attend)(const AttentionTile& tile);
 };
 

@@ -5,6 +5,7 @@
 #include <cstddef>
 
 #include "../core/executor.hpp"
+#include "../core/heartbeat.hpp"
 #include "../core/memory.hpp"
 #include "table.hpp"
 
@@ -16,11 +17,18 @@ struct Workspace {
   Executor* executor;
   std::size_t workers;
   Arena arena;
+  Heartbeat* heartbeat = nullptr;  ///< null unless the caller can cancel, or wants to hear of progress
 
   /// Calls `body(task, worker)` for each task. A lone task does not disturb the other threads.
   void run(std::size_t tasks, Executor::Body body) const {
+    if (heartbeat != nullptr) return heartbeat->run(workers > 1 ? executor : nullptr, tasks, body);
     if (tasks > 1 && workers > 1) return executor->run(tasks, body);
     for (std::size_t task = 0; task < tasks; ++task) body(task, 0);
+  }
+
+  /// For a task that takes scratch of its own, and runs further steps on its one thread.
+  [[nodiscard]] Workspace for_worker(std::size_t worker) const {
+    return {kernels, nullptr, 1, arena.share(worker, workers)};
   }
 
   /// Calls `body(row)` for each row, on as many threads as rows of `width` values are worth.

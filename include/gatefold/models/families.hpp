@@ -1,32 +1,35 @@
-// Every family.
+// The list of the families that gatefold brings.
 #pragma once
 
+#include <span>
 #include <vector>
 
-#include "families/bert.hpp"
-#include "families/deepseek_v3.hpp"
-#include "families/glm4_moe.hpp"
-#include "families/gpt_oss.hpp"
-#include "families/granitemoe.hpp"
-#include "families/llama.hpp"
-#include "families/mistral.hpp"
-#include "families/mixtral.hpp"
-#include "families/olmoe.hpp"
-#include "families/qwen2.hpp"
-#include "families/qwen2_moe.hpp"
-#include "families/qwen3.hpp"
-#include "families/qwen3_moe.hpp"
-#include "families/switch_transformers.hpp"
-#include "families/t5.hpp"
+#include "../checkpoint/family.hpp"
+#include "bert.hpp"
+#include "deepseek_v3.hpp"
+#include "glm4_moe.hpp"
+#include "gpt_oss.hpp"
+#include "granitemoe.hpp"
+#include "llama.hpp"
+#include "mistral.hpp"
+#include "mixtral.hpp"
+#include "olmoe.hpp"
+#include "qwen2.hpp"
+#include "qwen2_moe.hpp"
+#include "qwen3.hpp"
+#include "qwen3_moe.hpp"
+#include "switch_transformers.hpp"
+#include "t5.hpp"
 
 namespace gatefold::detail {
 
-/// A model that no checkpoint gave is saved as the first that can express it.
-[[gnu::cold]] inline std::vector<Family> families() {
-  std::vector<Family> all;
-  for (const auto family : {llama_family, mixtral_family, granitemoe_family, mistral_family, qwen2_family, qwen3_family,
-                            qwen2_moe_family, qwen3_moe_family, olmoe_family, deepseek_v3_family, glm4_moe_family,
-                            gpt_oss_family, bert_family, t5_family, switch_transformers_family}) {
+/// The user's, and then ours. A decoder that no checkpoint gave is saved as the first that can express it.
+[[gnu::cold]] inline std::vector<Family> known_families(std::span<const Family> own = {}) {
+  namespace f = families;
+  std::vector<Family> all(own.begin(), own.end());
+  for (const auto family :
+       {f::llama, f::mixtral, f::granitemoe, f::mistral, f::qwen2, f::qwen3, f::qwen2_moe, f::qwen3_moe, f::olmoe,
+        f::deepseek_v3, f::glm4_moe, f::gpt_oss, f::bert, f::t5, f::switch_transformers}) {
     all.push_back(family());
   }
   return all;

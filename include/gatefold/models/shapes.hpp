@@ -6,7 +6,7 @@
 #include <initializer_list>
 
 #include "../core/error.hpp"
-#include "../layers/attention.hpp"
+#include "../nn/attention.hpp"
 
 namespace gatefold {
 
@@ -25,7 +25,7 @@ struct LayerSet {
 
   /// Throws `UnsupportedError` for an index that is too large.
   constexpr void insert(std::size_t layer) {
-    if (layer >= limit) detail::fail<UnsupportedError>("only the first ", +limit, " layers can differ, not ", layer);
+    if (layer >= limit) fail<UnsupportedError>("only the first ", +limit, " layers can differ, not ", layer);
     bits[layer / 64] |= std::uint64_t{1} << layer % 64;
   }
 

@@ -7,7 +7,7 @@
 #include <limits>
 #include <span>
 
-#include "router.hpp"
+#include "routing.hpp"
 
 namespace gatefold {
 
@@ -18,33 +18,33 @@ struct CapacityRouter : Counted<CapacityRouter<Base>> {
   static constexpr std::size_t input_width = Base::input_width;
   static constexpr std::size_t experts = Base::experts;  ///< to choose from
   static constexpr std::size_t top_k = Base::top_k;      ///< chosen, unless the session says otherwise
+  static constexpr Traits<CapacityRouter> traits{.kind = "CapacityRouter", .whole_calls = true};
 
   Base base;                                                       ///< chooses
   std::size_t capacity = std::numeric_limits<std::size_t>::max();  ///< tokens for each expert
 
   static constexpr void visit(auto& visitor) {
-    visitor.kind("CapacityRouter");
     visitor("base", &CapacityRouter::base);
     visitor("capacity", &CapacityRouter::capacity);
   }
 
-  void plan(Plan& plan) const {
-    plan.state().whole_calls = true;
-    plan.take<std::size_t>(experts);
-  }
+  [[nodiscard]] Sizes sizes() const { return sizes_of(base); }
+
+  void plan(Plan& plan) const { plan.take<std::size_t>(sizes().experts); }
 
   /// Fills each row of `routing`.
-  void route(Input<input_width> in, Routing& routing, Pass pass) const {
-    const std::span<std::size_t> loads = pass.take<std::size_t>(experts);
-    base.route(in, routing, pass);
-    for (std::size_t use = 0; const detail::Segment& segment : pass.state().segments) {
-      std::fill(loads.begin(), loads.end(), 0);
-      const std::size_t end = std::min(use + segment.rows * routing.experts.shape()[1], routing.experts.size());
-      for (; use < end; ++use) {
+  void route(Input<input_width> x, Routing& routing, Pass pass) const {
+    const std::span<std::size_t> loads = pass.take<std::size_t>(sizes().experts);
+    base.route(x, routing, pass);
+    const std::size_t k = routing.experts.shape()[1];
+    pass.for_each_sequence([&](RowRange rows) {
+      std::ranges::fill(loads, 0);
+      for (std::size_t use = rows.first * k; use < std::min((rows.first + rows.count) * k, routing.experts.size());
+           ++use) {
         const std::uint32_t expert = routing.experts.data()[use];
-        if (expert < experts && ++loads[expert] > capacity) routing.weights.data()[use] = 0;
+        if (expert < loads.size() && ++loads[expert] > capacity) routing.weights.data()[use] = 0;
       }
-    }
+    });
   }
 };
 

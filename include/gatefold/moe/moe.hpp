@@ -1,18 +1,19 @@
-// The Mixture-of-Experts layer, and the alias that swaps its router.
+// The Mixture-of-Experts layer.
 #pragma once
 
-#include <algorithm>
 #include <concepts>
 #include <cstddef>
 #include <memory>
 #include <span>
 #include <type_traits>
+#include <utility>
 
-#include "../layers/layer.hpp"
-#include "../layers/stack.hpp"
-#include "bank.hpp"
-#include "dispatch.hpp"
-#include "router.hpp"
+#include "../module/expert_bank.hpp"
+#include "../module/layer.hpp"
+#include "../nn/functional/rows.hpp"
+#include "experts.hpp"
+#include "mix_experts.hpp"
+#include "routing.hpp"
 
 namespace gatefold {
 
@@ -24,127 +25,69 @@ template <Router R, Layer Expert, class Shared = NoLayer>
   requires Layer<Shared> || std::same_as<Shared, NoLayer>
 class MoE : public Counted<MoE<R, Expert, Shared>> {
   using Added = std::conditional_t<Layer<Shared>, Shared, Expert>;
-  static_assert(Added::input_width == Expert::input_width, "gatefold: a shared expert must take the others' width");
-  static_assert(Added::output_width == Expert::output_width, "gatefold: a shared expert must give the others' width");
-  static_assert(R::input_width == Expert::input_width, "gatefold: the router and the experts must take the same width");
+  static_assert(sizes_agree<Added::input_width, Expert::input_width>,
+                "gatefold: a shared expert must take the others' width");
+  static_assert(sizes_agree<Added::output_width, Expert::output_width>,
+                "gatefold: a shared expert must give the others' width");
+  static_assert(sizes_agree<R::input_width, Expert::input_width>,
+                "gatefold: the router and the experts must take the same width");
   static_assert(R::top_k > 0, "gatefold: a router must choose at least one expert");
-  static_assert(R::top_k <= R::experts, "gatefold: a router cannot choose more experts than there are");
+  static_assert((R::top_k == dynamic ? 1 : R::top_k) <= R::experts,
+                "gatefold: a router cannot choose more experts than there are");
 
  public:
   static constexpr std::size_t input_width = Expert::input_width;
   static constexpr std::size_t output_width = Expert::output_width;
+  static constexpr Traits<MoE> traits{
+      .kind = "MoE", .row_wise = traits_of<R>.row_wise && traits_of<Expert>.row_wise && traits_of<Shared>.row_wise};
 
-  R router;                                            ///< chooses the experts
-  detail::Many<Expert, R::experts, R::top_k> experts;  ///< a range with `size` and `operator[]`
-  Shared shared;                                       ///< the shared expert, if there is one
-  std::shared_ptr<const ExpertBank> bank;              ///< if set, it runs in place of `experts`
+  R router;                                       ///< chooses the experts
+  Experts<Expert, R::experts, R::top_k> experts;  ///< a range with `size` and `operator[]`
+  Shared shared;                                  ///< the shared expert, if there is one
+  std::shared_ptr<const ExpertBank> bank;         ///< if set, it runs in place of `experts`
+
+  MoE() = default;
+
+  /// From parts that have their sizes. Each expert starts as a copy of `expert`.
+  MoE(R chooser, const Expert& expert, Shared added = {})
+      : router(std::move(chooser)), experts(sizes_of(router).experts, expert), shared(std::move(added)) {}
 
   static constexpr void visit(auto& visitor) {
-    visitor.kind("MoE");
-    visitor.constant("expert_count", R::experts);
     visitor("router", &MoE::router);
-    visitor("experts", &MoE::experts);
+    visitor.experts("experts", &MoE::experts, &MoE::router, &MoE::bank);
     visitor("shared", &MoE::shared);
+    visitor.size("expert_count", [](const MoE& self) { return self.experts.size(); });
   }
 
+  [[nodiscard]] Sizes sizes() const { return sizes_of(experts[0]); }
+
   void plan(Plan& plan) const {
-    detail::PlanState& state = plan.state();
-    const std::size_t k = state.top_k.value_or(R::top_k);
-    state.routers.push_back({.layer = state.layer, .experts = R::experts, .top_k = k});
-    state.model.watch(experts.moves());
-    state.model.keep(bank);
-    detail::plan_dispatch(plan, plan.rows() * k, R::experts, output_width);
-    resident().plan_uses(plan, plan.rows() * k);
+    plan_mix_experts(plan, sizes_of(router), sizes_of(*this).output_width);
+    experts.plan_run(plan, plan.top_k(sizes_of(router).top_k));
     if (bank) bank->plan(plan);
   }
 
-  /// @private
-  detail::Mixture as_mixture(std::size_t layer) {
-    return {{}, layer, R::experts, R::top_k, input_width, &bank, this, copy_experts};
-  }
-
   /// Throws `InputError` for a route to an expert that is out of range, masked or chosen twice.
-  void forward(Input<input_width> in, Output<output_width> out, Pass pass) const {
-    mix(in, out, pass);
-    if constexpr (Layer<Shared>) {
-      Output<output_width> added = pass.take_rows<output_width>(in.shape()[0]);
-      shared.forward(in, added, pass);
-      const detail::Workspace& work = pass.state().work;
-      work.for_rows(in.shape()[0], output_width, [&](std::size_t row) {
-        float* sum = out.data() + row * output_width;
-        work.kernels->add_scaled(sum, added.data() + row * output_width, 1, sum, output_width);
-      });
-    }
+  void forward(Input<input_width> x, Output<output_width> y, Pass pass) const {
+    mix(x, y, pass);
+    if constexpr (Layer<Shared>) add_scaled(y, pass.apply(shared, x), 1, y, pass);
   }
 
  private:
-  [[gnu::cold]] static std::shared_ptr<const ExpertBank> copy_experts(const void* self, detail::Inventory& listed) {
-    if constexpr (std::copy_constructible<Expert>) {
-      const auto copy =
-          std::make_shared<detail::CopiedExperts<decltype(experts), Expert>>(static_cast<const MoE*>(self)->experts);
-      listed = detail::inventory_of(copy->experts);
-      return {copy, &copy->bank};
-    } else {
-      return nullptr;
-    }
-  }
-
-  void mix(const Input<input_width>& in, Output<output_width>& out, Pass pass) const {
+  void mix(const Input<input_width>& x, RowSpan<float> y, Pass pass) const {
     pass.begin_work("router");
-    if (Observer* observer = pass.state().observer) observer->on_router_input(pass.layer(), in);
-    Routing routing = detail::blank_routing(pass, detail::row_count(in, out), R::top_k, R::experts);
-    router.route(in, routing, pass);
-    routing.expert_count = R::experts;  // the router could have changed it
+    if (pass.observer() != nullptr) pass.observer()->on_router_input(pass.layer(), x);
+    Routing routing(pass, checked_rows(x, y), sizes_of(router));
+    router.route(x, routing, pass);
+    routing.expert_count = experts.size();  // the router could have changed it
+
     pass.begin_work("experts");
-    const detail::ResidentBank<Expert> own = resident();
-    detail::mix_experts(routing, bank ? *bank : own, in, out, pass);
+    const auto run = [&](std::span<const ExpertGroup> groups, RowSpan<float> results, Pass own) {
+      if (!bank) return experts.run(x, groups, results, own);
+      bank->run(x, groups, {results.data, {results.rows, results.width}}, own);
+    };
+    mix_experts(routing, run, y, pass);
   }
-
-  [[nodiscard]] detail::ResidentBank<Expert> resident() const {
-    return detail::ResidentBank<Expert>({&experts[0], R::experts});
-  }
 };
-
-namespace detail {
-
-template <class R, class Expert, class Shared>
-// NOLINTNEXTLINE(misc-redundant-expression): it takes the three for one
-inline constexpr bool row_by_row<MoE<R, Expert, Shared>> = row_by_row<R> && row_by_row<Expert> && row_by_row<Shared>;
-
-template <class T, class NewRouter>
-struct SwapRouter {
-  using type = T;
-  static constexpr bool found = false;
-};
-
-template <template <class...> class Whole, class... Parts, class NewRouter>
-struct SwapRouter<Whole<Parts...>, NewRouter> {
-  using type = Whole<typename SwapRouter<Parts, NewRouter>::type...>;
-  static constexpr bool found = (SwapRouter<Parts, NewRouter>::found || ...);
-};
-
-template <std::size_t Count, class L, class NewRouter>
-struct SwapRouter<Repeat<Count, L>, NewRouter> {
-  using type = Repeat<Count, typename SwapRouter<L, NewRouter>::type>;
-  static constexpr bool found = SwapRouter<L, NewRouter>::found;
-};
-
-template <class R, class Expert, class Shared, class NewRouter>
-struct SwapRouter<MoE<R, Expert, Shared>, NewRouter> {
-  using type = MoE<NewRouter, Expert, Shared>;
-  static constexpr bool found = true;
-};
-
-template <class Model, class NewRouter>
-struct Swapped : SwapRouter<Model, NewRouter> {
-  static_assert(SwapRouter<Model, NewRouter>::found, "gatefold: WithRouter finds no MoE layer in this type");
-};
-
-}  // namespace detail
-
-/// The type `Model` with `NewRouter` in every MoE layer. It looks into our layers, and into templates of the
-/// user's whose arguments are all types.
-template <class Model, Router NewRouter>
-using WithRouter = typename detail::Swapped<Model, NewRouter>::type;
 
 }  // namespace gatefold

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "../core/error.hpp"
-#include "../core/tensor.hpp"
-#include "../layers/observer.hpp"
+#include "../module/observer.hpp"
+#include "../tensor/tensor.hpp"
 
 namespace gatefold {
 
@@ -39,8 +39,7 @@ class RoutingTrace : public Observer {
   void on_routes(std::size_t layer, Routes routes) override {
     const std::size_t k = routes.experts.shape()[1];
     Record& own = records_.try_emplace(layer, Record{k, {}, {}}).first->second;
-    if (own.k != k)
-      detail::fail<MismatchError>("the trace of layer ", layer, " has ", own.k, " experts a row, not ", k);
+    if (own.k != k) fail<MismatchError>("the trace of layer ", layer, " has ", own.k, " experts a row, not ", k);
     own.experts.insert(own.experts.end(), routes.experts.data(), routes.experts.data() + routes.experts.size());
     own.weights.insert(own.weights.end(), routes.weights.data(), routes.weights.data() + routes.weights.size());
   }
@@ -54,7 +53,7 @@ class RoutingTrace : public Observer {
 
   [[nodiscard]] const Record& record(std::size_t layer) const {
     const auto found = records_.find(layer);
-    if (found == records_.end()) detail::fail<InputError>("the trace has no routes of layer ", layer);
+    if (found == records_.end()) fail<InputError>("the trace has no routes of layer ", layer);
     return found->second;
   }
 

@@ -53,7 +53,7 @@ class Eviction {
 
   void touch(std::size_t id) { experts_[id].touched = ++clock_; }
 
-  void foresee(std::size_t id, float chance) { experts_[id].chance = chance > 0 ? std::min(chance, 1.0F) : 0; }
+  void set_prediction(std::size_t id, float chance) { experts_[id].chance = chance > 0 ? std::min(chance, 1.0F) : 0; }
 
   /// Below 0 if there is no forecast.
   [[nodiscard]] float chance(std::size_t id) const { return experts_[id].chance; }

@@ -18,7 +18,7 @@
 
 #include "../core/function_ref.hpp"
 #include "../core/system.hpp"
-#include "../moe/bank.hpp"
+#include "../module/expert_bank.hpp"
 #include "slots.hpp"
 #include "timeline.hpp"
 
@@ -116,14 +116,14 @@ class ExpertCache {
     std::span<ExpertGroup> given_;
   };
 
-  ExpertCache(Slots slots, const StreamOptions& options, ExpertReader reader, Placed placed, Verify verify)
+  ExpertCache(Slots slots, const StreamOptions& options, ExpertReader reader, Placed offloaded, Verify verify)
       : slots_(std::move(slots)),
         timeline_(options.timeline),
         reader_(std::move(reader)),
-        placed_(std::move(placed)),
+        offloaded_(std::move(offloaded)),
         verify_(std::move(verify)) {
     try {
-      while (threads_.size() < options.readers) threads_.emplace_back([this] { serve(); });
+      while (threads_.size() < options.readers) threads_.emplace_back(std::function<void()>([this] { serve(); }));
     } catch (...) {
       stop();
       throw;
@@ -147,10 +147,10 @@ class ExpertCache {
   }
 
   /// A `Forecast`.
-  void foresee(std::size_t layer, std::span<const float> chances) {
+  void set_prediction(std::size_t layer, std::span<const float> chances) {
     slots_.eviction().check_forecast(layer, chances.size());
     const std::unique_lock lock(mutex_);
-    slots_.foresee(layer, chances);
+    slots_.set_prediction(layer, chances);
     wake_reader();
   }
 
@@ -180,7 +180,7 @@ class ExpertCache {
         --idle_readers_;
         continue;
       }
-      if (read->first) placed_(read->id, read->out.data());
+      if (read->first) offloaded_(read->id, read->out.data());
       wake_reader();
       std::exception_ptr failure = attempt(lock, [&] { read_piece(*read); });
       if (!failure && slots_.completes(*read)) failure = attempt(lock, [&] { verify_(read->id); });
@@ -223,7 +223,7 @@ class ExpertCache {
   Slots slots_;
   Timeline timeline_;
   ExpertReader reader_;
-  Placed placed_;
+  Placed offloaded_;
   Verify verify_;
   mutable std::mutex mutex_;
   std::condition_variable work_;

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "../core/digest.hpp"
-#include "../layers/inventory.hpp"
+#include "../module/inventory.hpp"
 
 namespace gatefold::detail {
 
@@ -28,23 +28,23 @@ struct Gate {
 
 [[gnu::cold]] inline std::vector<Gate> gates_of(const Inventory& inventory) {
   std::vector<Gate> gates;
-  for (const Mixture& mixture : inventory.mixtures) {
-    Gate& gate = gates.emplace_back(Gate{mixture.layer, mixture.experts, mixture.top_k});
+  for (const MoeLayer& moe : inventory.moe_layers) {
+    Gate& gate = gates.emplace_back(Gate{moe.layer, moe.experts, moe.top_k});
     const auto sized = [&](const std::string& name, std::size_t size) {
       const Parameter* found = inventory.find(name);
       return found != nullptr && found->present() && found->size() == size ? found->floats() : std::vector<float>();
     };
     for (const std::string_view part : {"router", "router.base", "router.gate"}) {
-      const std::string router = joined(mixture.name, part);
+      const std::string router = joined(moe.name, part);
       const Parameter* weight = inventory.find(router + ".weight");
-      if (weight == nullptr || weight->matrix == nullptr || weight->rows() != mixture.experts) continue;
-      if (weight->columns() != mixture.width) continue;
+      if (weight == nullptr || weight->matrix == nullptr || weight->rows() != moe.experts) continue;
+      if (weight->columns() != moe.width) continue;
       gate.weight = *weight->matrix;
       gate.bias = sized(router + ".bias", gate.experts);
       gate.selection_bias = sized(router + ".selection_bias", gate.experts);
-      const auto block = inventory.structure.find(mixture.name.substr(0, mixture.name.rfind('.')));
+      const auto block = inventory.structure.find(moe.name.substr(0, moe.name.rfind('.')));
       const bool norm_after = block != inventory.structure.end() && block->second == "PostNormBlock";
-      if (!norm_after) gate.gain = sized(mixture.name + "_norm.weight", gate.width());
+      if (!norm_after) gate.gain = sized(moe.name + "_norm.weight", gate.width());
       gate.gain.resize(gate.width(), 1);
     }
   }

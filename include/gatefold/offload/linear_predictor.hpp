@@ -10,8 +10,8 @@
 #include <utility>
 #include <vector>
 
-#include "../kernels/multiply.hpp"
-#include "chances.hpp"
+#include "../kernels/gemm/gemm.hpp"
+#include "expert_probabilities.hpp"
 #include "gates.hpp"
 #include "predictor.hpp"
 
@@ -66,13 +66,13 @@ class LinearPredictor final : public Predictor {
     std::array<Arena, max_reach> arenas;
     std::array<std::span<const float>, max_reach> results;
     for (std::size_t at = 0; at < reach; ++at) {
-      arenas.at(at) = pass.state().work.arena;
+      arenas.at(at) = state_of(pass).work.arena;
       pass.take<std::byte>(scratch_bytes(rows.shape()[1], gates_[layer + 1 + at].experts));
     }
-    pass.state().work.run(reach, [&](std::size_t at, std::size_t) {
+    state_of(pass).work.run(reach, [&](std::size_t at, std::size_t) {
       Pass own = pass;
-      own.state().work.workers = 1;
-      own.state().work.arena = arenas.at(at);
+      state_of(own).work = state_of(pass).work.for_worker(0);
+      state_of(own).work.arena = arenas.at(at);
       const float blur = blur_ * std::sqrt(static_cast<float>(at + 1));
       results.at(at) = chances(maps_[layer][at], gates_[layer + 1 + at], rows, blur, own);
     });
@@ -81,14 +81,15 @@ class LinearPredictor final : public Predictor {
 
  private:
   static std::size_t scratch_bytes(std::size_t width, std::size_t experts) {
-    return arena_bytes<float>(Chances::most_rows * width) + arena_bytes<float>(Chances::most_rows * experts) +
-           multiply_scratch(Chances::most_rows, width) + Chances::scratch_bytes(experts);
+    return arena_bytes<float>(ExpertProbabilities::most_rows * width) +
+           arena_bytes<float>(ExpertProbabilities::most_rows * experts) +
+           multiply_scratch(ExpertProbabilities::most_rows, width) + ExpertProbabilities::scratch_bytes(experts);
   }
 
   static std::span<const float> chances(const Map& map, const Gate& gate, View<const float, dynamic, dynamic> rows,
                                         float blur, Pass& pass) {
     const auto [count, width] = rows.shape();
-    const std::size_t taken = std::min(count, Chances::most_rows);
+    const std::size_t taken = std::min(count, ExpertProbabilities::most_rows);
     float* in = pass.take<float>(taken * width).data();
     for (std::size_t row = 0; row < taken; ++row) {
       const float* from = rows.data() + row * count / taken * width;
@@ -99,12 +100,12 @@ class LinearPredictor final : public Predictor {
       }
     }
     const std::span<float> scores = pass.take<float>(taken * gate.experts);
-    multiply(pass.state().work, in, taken,
+    multiply(state_of(pass).work, in, taken,
              {map.weight.packed(map.bias.empty() ? nullptr : map.bias.data()), scores.data()});
     for (std::size_t at = 0; !gate.selection_bias.empty() && at < scores.size(); ++at) {
       scores[at] = 1 / (1 + std::exp(-scores[at])) + gate.selection_bias[at % gate.experts];
     }
-    Chances all(gate, pass);
+    ExpertProbabilities all(gate, pass);
     for (std::size_t row = 0; row < taken; ++row) all.add(scores.subspan(row * gate.experts, gate.experts), blur);
     return all.result(count);
   }

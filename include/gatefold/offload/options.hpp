@@ -60,7 +60,7 @@ namespace detail {
 using ExpertReader = std::function<void(std::uint64_t offset, std::span<std::byte> out)>;
 
 /// Stands between the cache and the file, so that tests can make that slow or broken.
-using Interposer = std::function<ExpertReader(ExpertReader)>;
+using ReaderWrapper = std::function<ExpertReader(ExpertReader)>;
 
 }  // namespace detail
 }  // namespace gatefold

@@ -11,9 +11,9 @@
 #include <string>
 #include <system_error>
 
+#include "../checkpoint/checkpoint.hpp"
+#include "../checkpoint/packed/save_packed.hpp"
 #include "../io/checksum.hpp"
-#include "../models/checkpoint.hpp"
-#include "../models/save_packed.hpp"
 #include "options.hpp"
 #include "pack_folder.hpp"
 
@@ -132,7 +132,7 @@ class PackCache {
       const double left = static_cast<double>(total - done) / static_cast<double>(total);
       report(2 * source_bytes_ - static_cast<std::size_t>(left * static_cast<double>(source_bytes_)));
     };
-    image_.write(path, on_written, options_.stop, AtomicFile::Rival::wins, {.owner_only = true});
+    image_.write(path, on_written, options_.stop, AtomicFile::IfExists::keep, {.owner_only = true});
   }
 
   /// Each byte of the checkpoint is read twice: for its digest, and to pack it.

@@ -9,11 +9,11 @@
 #include <utility>
 #include <vector>
 
-#include "../layers/attention.hpp"
-#include "../layers/block.hpp"
-#include "../layers/feed_forward.hpp"
-#include "../layers/stack.hpp"
-#include "chances.hpp"
+#include "../nn/attention.hpp"
+#include "../nn/block.hpp"
+#include "../nn/feed_forward.hpp"
+#include "../nn/stack.hpp"
+#include "expert_probabilities.hpp"
 #include "gates.hpp"
 #include "predictor.hpp"
 
@@ -45,28 +45,28 @@ class PathPredictor final : public Predictor {
     plan.take<float>(plan.rows() * embedding_.columns);
     plan.take_rows<width>();
     plan.take_rows<width>();
-    plan.take<float>(Chances::most_rows * exit_.weight.rows);
+    plan.take<float>(ExpertProbabilities::most_rows * exit_.weight.rows);
     plan.take<float>(exit_.weight.rows);
     plan.take<std::byte>(multiply_scratch(plan.rows(), std::max(width, embedding_.columns)));
-    inventory_of(body_, &plan.state());
+    plan.take_part(body_);
   }
 
   void on_tokens(std::span<const Token> tokens, Forecast forecast, Pass pass) const override {
     Output<width> rows = transform(tokens, pass);
-    const std::size_t taken = std::min(tokens.size(), Chances::most_rows);
+    const std::size_t taken = std::min(tokens.size(), ExpertProbabilities::most_rows);
     for (std::size_t row = 1; taken < tokens.size() && row < taken; ++row) {
       std::memmove(rows.data() + row * width, rows.data() + row * tokens.size() / taken * width, width * sizeof(float));
     }
     const std::size_t all = exit_.weight.rows;
     const std::span<float> logits = pass.take<float>(taken * all);
-    multiply(pass.state().work, rows.data(), taken, {exit_.weight.packed(exit_.bias.data()), logits.data()});
+    multiply(state_of(pass).work, rows.data(), taken, {exit_.weight.packed(exit_.bias.data()), logits.data()});
 
     const std::span<float> chances = pass.take<float>(all);
     std::fill(chances.begin(), chances.end(), 0.0F);
     for (std::size_t at = 0; at < logits.size(); ++at) chances[at % all] += 1 / (1 + std::exp(-logits[at]));
     for_any_row(chances, taken, tokens.size());
     for (std::size_t layer = 0, first = 0; layer < gates_.size(); first += gates_[layer++].experts) {
-      for (const ExpertId& id : experts_of_layer(pass.state().masked, gates_[layer].layer))
+      for (const ExpertId& id : experts_of_layer(state_of(pass).masked, gates_[layer].layer))
         chances[first + id.expert] = 0;
       forecast(layer, chances.subspan(first, gates_[layer].experts));
     }
@@ -74,7 +74,7 @@ class PathPredictor final : public Predictor {
 
  private:
   Output<width> transform(std::span<const Token> tokens, Pass& pass) const {
-    const Workspace& work = pass.state().work;
+    const Workspace& work = state_of(pass).work;
     const std::size_t columns = embedding_.columns;
     float* embedded = pass.take<float>(tokens.size() * columns).data();
     work.for_rows(tokens.size(), columns, [&](std::size_t index) {

@@ -5,7 +5,8 @@
 #include <span>
 
 #include "../core/function_ref.hpp"
-#include "../layers/pass.hpp"
+#include "../module/pass.hpp"
+#include "../module/plan.hpp"
 
 namespace gatefold {
 

@@ -11,7 +11,8 @@
 #include <vector>
 
 #include "../io/versioned_tensors.hpp"
-#include "../layers/fill.hpp"
+#include "../module/fill.hpp"
+#include "../module/walk.hpp"
 #include "linear_predictor.hpp"
 #include "path_predictor.hpp"
 
@@ -53,8 +54,7 @@ class PredictorFile {
 
   [[nodiscard]] PathPredictor::End affine(const std::string& name, std::size_t rows, std::size_t columns) const {
     MatrixData weight{.rows = rows, .columns = columns, .precise = false, .memory = {}};
-    const std::array shape{rows, columns};
-    fill({.name = name + ".weight", .shape = shape, .matrix = &weight});
+    fill({.name = name + ".weight", .shape = {rows, columns}, .matrix = &weight});
     return {std::move(weight), file_.values<float>(file_.tensor(name + ".bias", std::array{rows}))};
   }
 

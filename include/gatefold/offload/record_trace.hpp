@@ -9,8 +9,9 @@
 #include <stop_token>
 #include <vector>
 
-#include "../layers/embedding.hpp"
-#include "../layers/session.hpp"
+#include "../core/inline.hpp"
+#include "../nn/embedding.hpp"
+#include "../runtime/session.hpp"
 
 #ifndef GATEFOLD_COMPILED_IO
 #include "trace_writer.hpp"
@@ -31,22 +32,20 @@ struct TraceOptions {
 
 namespace detail {
 
-template <class = void>
-void write_trace(const Program& program, std::span<const std::vector<Token>> texts, const std::filesystem::path& path,
+void write_trace(const ModelRef& model, std::span<const std::vector<Token>> texts, const std::filesystem::path& path,
                  const TraceOptions& options);
 
 #ifndef GATEFOLD_COMPILED_IO
-template <class>
-[[gnu::cold]] void write_trace(const Program& program, std::span<const std::vector<Token>> texts,
-                               const std::filesystem::path& path, const TraceOptions& options) {
-  if (program.input.vocabulary == 0 || program.encode != nullptr) {
+[[gnu::cold]] GATEFOLD_INLINE void write_trace(const ModelRef& model, std::span<const std::vector<Token>> texts,
+                                               const std::filesystem::path& path, const TraceOptions& options) {
+  if (model.input.vocabulary == 0 || model.encode != nullptr) {
     fail<UnsupportedError>("a trace is of a Decoder or an Encoder");
   }
   const std::size_t length = tokens_in_window(options.session);
   std::vector<std::span<const Token>> windows;
   std::size_t total = 0;
   for (std::span<const Token> text : texts) {
-    check_tokens(text, program.input.vocabulary);
+    check_tokens(text, model.input.vocabulary);
     total += text.size();
     for (; !text.empty(); text = text.subspan(windows.back().size())) {
       windows.push_back(text.first(std::min(text.size(), length)));
@@ -56,11 +55,11 @@ template <class>
 
   SessionOptions own = options.session;
   own.context = std::min(length, total);
-  plan_session(program, own, 1, true);  // refuses a top_k that the writer would believe
-  const Inventory inventory = program.inventory(program.model, nullptr);
+  plan_session(model, own, 1, true);  // refuses a top_k that the writer would believe
+  const Inventory inventory = model.inventory();
   TraceWriter writer(inventory, windows, options.states, own.top_k, path);
   own.observer = &writer;
-  Runner<> runner(program, own);
+  Runner runner(model, own);
   for (std::size_t done = 0; const std::span<const Token> window : windows) {
     runner.rewind(runner.position());
     runner.forward(window.data(), window.size(), nullptr, 0, {.stop = options.stop});
@@ -80,7 +79,7 @@ template <class>
 template <Runnable Model>
 void record_trace(const Model& model, std::span<const std::vector<Token>> texts, const std::filesystem::path& path,
                   const TraceOptions& options = {}) {
-  detail::write_trace(detail::program_of(model), texts, path, options);
+  detail::write_trace(detail::ref_to(model), texts, path, options);
 }
 
 }  // namespace gatefold

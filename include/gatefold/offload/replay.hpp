@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "../core/error.hpp"
+#include "../core/inline.hpp"
 
 #ifndef GATEFOLD_COMPILED_IO
 #include "eviction.hpp"
@@ -30,7 +31,6 @@ struct MissRates {
 
 namespace detail {
 
-template <class = void>
 std::vector<MissRates> replay_file(const std::filesystem::path& path, std::span<const double> shares);
 
 #ifndef GATEFOLD_COMPILED_IO
@@ -97,8 +97,7 @@ class Replay {
   std::vector<std::size_t> uses_;
 };
 
-template <class>
-std::vector<MissRates> replay_file(const std::filesystem::path& path, std::span<const double> shares) {
+GATEFOLD_INLINE std::vector<MissRates> replay_file(const std::filesystem::path& path, std::span<const double> shares) {
   for (const double share : shares) {
     if (!(share > 0 && share <= 1)) fail<InputError>("a share of the experts is above 0 and at most 1, not ", share);
   }

@@ -109,10 +109,10 @@ class Slots {
     std::erase(needed_, id);
   }
 
-  void foresee(std::size_t layer, std::span<const float> chances) {
+  void set_prediction(std::size_t layer, std::span<const float> chances) {
     drop_guesses(layer);
     for (std::size_t id = eviction_.first_of(layer); const float chance : chances) {
-      eviction_.foresee(id, chance);
+      eviction_.set_prediction(id, chance);
       if (chance >= least_chance && !is_whole(id)) guessed_.push_back(id);
       ++id;
     }

@@ -5,12 +5,13 @@
 #include <memory>
 
 #include "../core/copied_on_move.hpp"
-#include "../layers/session.hpp"
+#include "../core/inline.hpp"
 #include "../models/load.hpp"
+#include "../runtime/session.hpp"
 #include "options.hpp"
 
 #ifndef GATEFOLD_COMPILED_IO
-#include "stream_placer.hpp"
+#include "stream_loader.hpp"
 #endif
 
 namespace gatefold {
@@ -18,10 +19,9 @@ namespace detail {
 
 class Stream;
 
-template <class = void>
 struct Streaming {
-  static ExpertPlace place(const StreamOptions& options, const Interposer& interposer = {});
-  static std::shared_ptr<const Stream> find(const Program& program);
+  static ExpertPlace place(const StreamOptions& options, const ReaderWrapper& wrap_reader = {});
+  static std::shared_ptr<const Stream> find(const ModelRef& model);
   static StreamCounters counters(const Stream& stream);
   static const std::filesystem::path& file(const Stream& stream);
   static bool is_direct(const Stream& stream);
@@ -29,37 +29,25 @@ struct Streaming {
 };
 
 #ifndef GATEFOLD_COMPILED_IO
-template <class T>
-ExpertPlace Streaming<T>::place(const StreamOptions& options, const Interposer& interposer) {
-  return {std::make_shared<const StreamPlacer>(options, interposer)};
+GATEFOLD_INLINE ExpertPlace Streaming::place(const StreamOptions& options, const ReaderWrapper& wrap_reader) {
+  return {std::make_shared<const StreamLoader>(options, wrap_reader)};
 }
 
-template <class T>
-std::shared_ptr<const Stream> Streaming<T>::find(const Program& program) {
-  const Inventory inventory = program.inventory(program.model, nullptr);
-  for (const Mixture& mixture : inventory.mixtures) {
-    if (const auto* bank = dynamic_cast<const StreamedBank*>(mixture.bank->get())) return bank->stream();
+GATEFOLD_INLINE std::shared_ptr<const Stream> Streaming::find(const ModelRef& model) {
+  const Inventory inventory = model.inventory();
+  for (const MoeLayer& moe : inventory.moe_layers) {
+    if (const auto* bank = dynamic_cast<const StreamedBank*>(moe.bank->get())) return bank->stream();
   }
   fail<InputError>("the model's experts are not streamed: load it with LoadOptions::experts");
 }
 
-template <class T>
-StreamCounters Streaming<T>::counters(const Stream& stream) {
-  return stream.cache().counters();
-}
+GATEFOLD_INLINE StreamCounters Streaming::counters(const Stream& stream) { return stream.cache().counters(); }
 
-template <class T>
-const std::filesystem::path& Streaming<T>::file(const Stream& stream) {
-  return stream.file().path();
-}
+GATEFOLD_INLINE const std::filesystem::path& Streaming::file(const Stream& stream) { return stream.file().path(); }
 
-template <class T>
-bool Streaming<T>::is_direct(const Stream& stream) {
-  return stream.file().is_direct();
-}
+GATEFOLD_INLINE bool Streaming::is_direct(const Stream& stream) { return stream.file().is_direct(); }
 
-template <class T>
-void Streaming<T>::save_timeline(const Stream& stream, const std::filesystem::path& path) {
+GATEFOLD_INLINE void Streaming::save_timeline(const Stream& stream, const std::filesystem::path& path) {
   stream.cache().timeline().save(path);
 }
 #endif
@@ -72,27 +60,27 @@ void Streaming<T>::save_timeline(const Stream& stream, const std::filesystem::pa
 ///
 /// `load` throws `InputError` for a model without experts, or for too little memory, with the least that works. A pass
 /// throws `FileError` if an expert cannot be read or is damaged.
-inline ExpertPlace streamed(const StreamOptions& options) { return detail::Streaming<>::place(options); }
+inline ExpertPlace streamed(const StreamOptions& options) { return detail::Streaming::place(options); }
 
 /// A look at the stream that all sessions and copies of a model share. Any thread may use it at any time.
 class ExpertStream {
  public:
   /// Throws `InputError` unless the model's experts are streamed.
   template <Runnable Model>
-  explicit ExpertStream(const Model& model) : stream_(detail::Streaming<>::find(detail::program_of(model))) {}
+  explicit ExpertStream(const Model& model) : stream_(detail::Streaming::find(detail::ref_to(model))) {}
 
   /// What it has done so far.
-  [[nodiscard]] StreamCounters counters() const { return detail::Streaming<>::counters(*stream_); }
+  [[nodiscard]] StreamCounters counters() const { return detail::Streaming::counters(*stream_); }
 
   /// The packed file that it reads.
-  [[nodiscard]] const std::filesystem::path& file() const { return detail::Streaming<>::file(*stream_); }
+  [[nodiscard]] const std::filesystem::path& file() const { return detail::Streaming::file(*stream_); }
 
   /// Whether it reads past the system's cache.
-  [[nodiscard]] bool is_direct() const { return detail::Streaming<>::is_direct(*stream_); }
+  [[nodiscard]] bool is_direct() const { return detail::Streaming::is_direct(*stream_); }
 
   /// Writes the latest reads, waits and runs as JSON that Perfetto opens. Throws `InputError` if
   /// `StreamOptions::timeline` was 0, or `FileError`.
-  void save_timeline(const std::filesystem::path& path) const { detail::Streaming<>::save_timeline(*stream_, path); }
+  void save_timeline(const std::filesystem::path& path) const { detail::Streaming::save_timeline(*stream_, path); }
 
  private:
   detail::CopiedOnMove<std::shared_ptr<const detail::Stream>> stream_;

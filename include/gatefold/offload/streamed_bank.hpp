@@ -13,8 +13,8 @@
 #include <vector>
 
 #include "../core/per_process.hpp"
-#include "../layers/inventory.hpp"
-#include "../moe/bank.hpp"
+#include "../module/expert_bank.hpp"
+#include "../module/inventory.hpp"
 #include "expert_cache.hpp"
 #include "expert_file.hpp"
 #include "predictor.hpp"
@@ -40,31 +40,31 @@ inline ExpertExtent extent_in(const PackedFile& packed, std::span<const Paramete
 class Stream {
  public:
   [[nodiscard]] auto to_cache() const {
-    return [this](std::size_t layer, std::span<const float> chances) { cache().foresee(layer, chances); };
+    return [this](std::size_t layer, std::span<const float> chances) { cache().set_prediction(layer, chances); };
   }
 
   /// The matrices of the model's experts refer to `packed`. If that is `disposable`, as in the cache of packed
   /// checkpoints, it is removed once it turns out to be damaged.
   [[gnu::cold]] Stream(const Inventory& model, const PackedFile& packed, bool disposable, const StreamOptions& options,
-                       std::shared_ptr<const Predictor> predictor, const Interposer& interposer)
+                       std::shared_ptr<const Predictor> predictor, const ReaderWrapper& wrap_reader)
       : file_(packed, options.direct), disposable_(disposable), predictor_(std::move(predictor)) {
     std::vector<ExpertExtent> extents;
     std::vector<std::size_t> counts;
-    for (const Mixture& mixture : model.mixtures) {
+    for (const MoeLayer& moe : model.moe_layers) {
       Inventory copy;
-      banks_.push_back(mixture.copy_experts(mixture.self, copy));
+      banks_.push_back(moe.copy_experts(moe.list, copy));
       if (!banks_.back())
-        fail<UnsupportedError>("the experts of ", mixture.name, " cannot be copied, and so not be streamed");
-      counts.push_back(mixture.experts);
-      const std::size_t each = copy.parameters.size() / mixture.experts;
-      for (std::size_t expert = 0; expert < mixture.experts; ++expert) {
+        fail<UnsupportedError>("the experts of ", moe.name, " cannot be copied, and so not be streamed");
+      counts.push_back(moe.experts);
+      const std::size_t each = copy.parameters.size() / moe.experts;
+      for (std::size_t expert = 0; expert < moe.experts; ++expert) {
         extents.push_back(add_expert(std::span(copy.parameters).subspan(expert * each, each), packed));
       }
     }
     most_experts_ = *std::max_element(counts.begin(), counts.end());
     verified_ = std::vector<std::atomic<bool>>(extents.size());
     ExpertReader reader = [this](std::uint64_t offset, std::span<std::byte> out) { file_.read(offset, out); };
-    if (interposer) reader = interposer(reader);
+    if (wrap_reader) reader = wrap_reader(reader);
     cache_ = std::make_unique<PerProcess<ExpertCache>>([=, this] {
       return std::make_unique<ExpertCache>(
           Slots(extents, counts, options), options, reader,
@@ -79,23 +79,18 @@ class Stream {
 
   /// The first layer that a session plans speaks for all.
   void plan(Plan& plan) const {
-    PlanState& state = plan.state();
-    for (const Prelude& prelude : state.preludes) {
-      if (prelude.self == this) return;
+    PlanState& state = state_of(plan);
+    for (const PassHook& hook : state.hooks) {
+      if (hook.self == this) return;
     }
-    state.preludes.push_back({this, show_tokens, arrange});
+    state.hooks.push_back({this, show_tokens, arrange});
     state.bank_bytes += cache().slots().bytes();
-    const std::size_t scratch = std::exchange(state.scratch, 0);
-    const std::size_t peak = std::exchange(state.peak_scratch, 0);
-    const std::size_t layer = state.layer;
+    const Scratch outer = std::exchange(state.scratch, {});
+    const std::size_t states = state.states.size();
     plan.take<ExpertGroup>(2 * most_experts_);
-    const std::size_t caches = state.caches.size();
     if (predictor_) predictor_->plan(plan);
-    for (CacheNeed& need : std::span(state.caches).subspan(caches)) need.advisory = true;
-    state.spare_scratch += std::max(state.scratch, state.peak_scratch);
-    state.scratch = scratch;
-    state.peak_scratch = peak;
-    state.layer = layer;
+    for (StateSpec& spec : std::span(state.states).subspan(states)) spec.of_predictor = true;
+    state.spare_scratch += std::exchange(state.scratch, outer).total();
   }
 
   void run(std::size_t layer, View<const float, dynamic, dynamic> in, std::span<const ExpertGroup> groups,
@@ -155,13 +150,13 @@ class Stream {
   }
 
   /// A predictor with caches writes each token there now, and the same again when its pass has come.
-  static void arrange(const void* stream, std::span<const Waiting> waiting, std::size_t group,
+  static void arrange(const void* stream, std::span<const PendingSequence> waiting, std::size_t group,
                       std::span<std::size_t> order, FunctionRef<Pass(std::span<const Segment>)> pass_over) {
     const auto& self = *static_cast<const Stream*>(stream);
     const Eviction& all = self.cache().slots().eviction();
     const std::size_t experts = all.first_of(all.layers());
     std::vector<float> chances(waiting.size() * experts);
-    for (float* row = chances.data(); const Waiting& one : waiting) {
+    for (float* row = chances.data(); const PendingSequence& one : waiting) {
       const auto keep = [&](std::size_t layer, std::span<const float> said) {
         all.check_forecast(layer, said.size());
         std::copy(said.begin(), said.end(), row + all.first_of(layer));
@@ -176,8 +171,8 @@ class Stream {
   /// An observer sees none of the predictor's layers.
   void predict(Pass pass, FunctionRef<void(Pass)> call) const {
     if (!predictor_) return;
-    pass.state().observer = nullptr;
-    call(pass);
+    state_of(pass).observer = nullptr;
+    call(pass.outside_layers());
   }
 
   ExpertFile file_;

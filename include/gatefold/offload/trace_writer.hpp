@@ -13,7 +13,9 @@
 #include <utility>
 #include <vector>
 
+#include "../core/token.hpp"
 #include "../io/safetensors_writer.hpp"
+#include "../module/observer.hpp"
 #include "gates.hpp"
 #include "trace_routes.hpp"
 
@@ -178,7 +180,7 @@ class TraceWriter final : public Observer {
   std::size_t width_;
   Index index_;
   const Parameter* embedding_;
-  SafetensorsWriter<> file_;
+  SafetensorsWriter file_;
   std::size_t done_ = 0;
   std::size_t layer_ = 0;
   bool scored_ = false;

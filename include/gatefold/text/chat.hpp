@@ -17,30 +17,31 @@
 
 namespace gatefold {
 
-/// Holds the messages, and has a session answer them. Each turn renders the whole conversation, rewinds the session to
-/// the tokens that it shares with that, and feeds the rest. So a reply is that of a new session, whatever the template
-/// or the caller has rewritten.
+/// Holds a conversation, and generates the replies with a session. Each turn renders the whole conversation, keeps the
+/// KV cache for the prefix that has not changed, and computes the rest. So a reply is the same as a new session would
+/// give, even if the template or the caller has changed earlier messages.
 template <class Model>
 class Chat {
  public:
   std::vector<Message> messages;     ///< the conversation so far, which the caller may edit between turns
-  TemplateOptions template_options;  ///< likewise
+  TemplateOptions template_options;  ///< may also be edited between turns
 
-  /// With the model's own template. The session must outlive the chat. Throws as `ChatTemplate` does.
+  /// Uses the model's own template. The session must outlive the chat. Throws as `ChatTemplate` does.
   Chat(Session<Model>& session, Tokenizer tokenizer, TemplateOptions options = {})
       : Chat(session, std::move(tokenizer), ChatTemplate(session.model().info), std::move(options)) {}
 
-  /// With another template. Unless `now` is given, it is set once, so that midnight does not rewrite the first turn.
+  /// Uses the given template. If `options.now` is unset, it is set once, here, so that the date in the prompt does not
+  /// change at midnight.
   Chat(Session<Model>& session, Tokenizer tokenizer, ChatTemplate chat_template, TemplateOptions options = {})
       : template_options(std::move(options)),
         session_(&session),
         tokenizer_(std::move(tokenizer)),
         template_(std::move(chat_template)) {
-    if (detail::reads_source(session)) detail::fail<UnsupportedError>("an encoder-decoder cannot hold a chat");
+    if (detail::reads_source(session)) fail<UnsupportedError>("an encoder-decoder cannot hold a chat");
     if (!template_options.now) template_options.now = detail::local_time_now();
   }
 
-  /// Adds a message of the user, and then does as `reply`.
+  /// Appends `text` as a user message, and calls `reply`. If that throws, the message is removed again.
   Reply say(std::string_view text, const GenerateOptions& generation = {}, const ReplyCallback& on_text = {}) {
     messages.push_back({"user", std::string(text)});
     try {
@@ -51,16 +52,16 @@ class Chat {
     }
   }
 
-  /// Generates the assistant's turn, and adds it to `messages`. Stop strings and a filter apply to the answer, not to
-  /// the reasoning. What `sampling` leaves unset comes from `recommended_sampling`. Throws as that,
-  /// `ChatTemplate::render` and `generate` do, and then `messages` is as it was.
+  /// Generates the assistant's turn, and appends it to `messages`. Stop strings and the filter apply to the answer, not
+  /// to the reasoning. Unset fields of `generation.sampling` come from `recommended_sampling`. Throws as
+  /// `recommended_sampling`, `ChatTemplate::render` and `generate` do, and then leaves `messages` unchanged.
   Reply reply(const GenerateOptions& generation = {}, const ReplyCallback& on_text = {}) {
     const detail::TypedText prompt = detail::render_chat(template_.format(), messages, template_options);
     const std::vector<Token> tokens = detail::encode_typed(tokenizer_, prompt);
-    if (tokens.empty()) detail::fail<InputError>("the chat template gives an empty prompt");
+    if (tokens.empty()) fail<InputError>("the chat template gives an empty prompt");
     if (session_->context() != endless && tokens.size() > session_->context()) {
-      detail::fail<ContextFullError>("the conversation has ", tokens.size(), " tokens, but the context holds ",
-                                     session_->context());
+      fail<ContextFullError>("the conversation has ", tokens.size(), " tokens, but the context holds ",
+                             session_->context());
     }
     detail::ReplyWriter writer(tokenizer_, template_.format(), prompt, session_->model().info, generation, on_text);
     const std::size_t reused = rewind_to(std::span(tokens).first(tokens.size() - 1));  // the last one gives logits

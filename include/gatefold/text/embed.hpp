@@ -11,8 +11,9 @@
 #include <vector>
 
 #include "../core/finite.hpp"
-#include "../layers/model_info.hpp"
-#include "../layers/session.hpp"
+#include "../core/inline.hpp"
+#include "../module/model_info.hpp"
+#include "../runtime/session.hpp"
 #include "embed_options.hpp"
 #include "tokenizer.hpp"
 
@@ -23,21 +24,19 @@
 
 namespace gatefold {
 
-/// What `embed` made.
+/// The result of `embed`.
 struct Embeddings {
-  Tensor<float, dynamic, dynamic> rows;  ///< one for each text
-  std::size_t max_tokens = 0;            ///< where it cut
-  std::size_t truncated = 0;             ///< how many texts were longer
+  Tensor<float, dynamic, dynamic> rows;  ///< one embedding for each text
+  std::size_t max_tokens = 0;            ///< the length at which texts were truncated
+  std::size_t truncated = 0;             ///< how many texts were truncated
 };
 
 namespace detail {
 
 /// Fills in what `options` leaves open, as far as the checkpoint says.
-template <class = void>
 EmbedSettings embed_settings(const EmbedOptions& options, const ModelInfo& info, const Tokenizer& tokenizer);
 
 /// The ids of the prefix and the text. Throws `InputError`.
-template <class = void>
 EncodedText encode_to_embed(const Tokenizer& tokenizer, const std::string& text, const EmbedSettings& settings);
 
 inline bool is_special_token(const Tokenizer& tokenizer, Token token) {
@@ -45,9 +44,8 @@ inline bool is_special_token(const Tokenizer& tokenizer, Token token) {
 }
 
 #ifndef GATEFOLD_COMPILED_TEXT
-template <class>
-[[gnu::cold]] EmbedSettings embed_settings(const EmbedOptions& options, const ModelInfo& info,
-                                           const Tokenizer& tokenizer) {
+[[gnu::cold]] GATEFOLD_INLINE EmbedSettings embed_settings(const EmbedOptions& options, const ModelInfo& info,
+                                                           const Tokenizer& tokenizer) {
   const std::string subject = "the checkpoint";
   const Json files = info.sentence_config.empty() ? Json::object() : parse_json_object(info.sentence_config, subject);
   EmbedSettings settings = read_sentence_config({files, subject}, options);
@@ -76,8 +74,8 @@ inline std::string in_lower_case(const Tokenizer& tokenizer, std::string_view te
   return lowered;
 }
 
-template <class>
-EncodedText encode_to_embed(const Tokenizer& tokenizer, const std::string& text, const EmbedSettings& settings) {
+GATEFOLD_INLINE EncodedText encode_to_embed(const Tokenizer& tokenizer, const std::string& text,
+                                            const EmbedSettings& settings) {
   const std::string whole =
       settings.lower_case ? in_lower_case(tokenizer, settings.prefix + text) : settings.prefix + text;
   return tokenizer.encode_at_most(whole, settings.max_tokens, {.add_special_tokens = settings.add_special_tokens});
@@ -107,21 +105,22 @@ inline void write_embedding(const EmbedSettings& settings, const float* rows, st
 
 }  // namespace detail
 
-/// Runs an encoder over the texts, and pools each one's rows, as sentence-transformers does. Texts run many at a time
-/// with no padding, and each gives what it gives alone.
+/// Runs an encoder over the texts, and pools each text's hidden states into one vector, as sentence-transformers does.
+/// Texts are batched without padding, and each gets the same embedding as it would alone.
 ///
-/// Throws `InputError` for a model that is no encoder or a text that is not UTF-8, `UnsupportedError` if the checkpoint
-/// asks for another way to embed, `FileError` if its files for that are incomplete or malformed, or `Cancelled`.
+/// Throws `InputError` if the model is not an encoder or a text is not UTF-8, `UnsupportedError` if the checkpoint
+/// needs a step that is not implemented, `FileError` if its sentence-transformers files are incomplete or malformed, or
+/// `Cancelled`.
 template <class Model>
 Embeddings embed(Session<Model>& session, const Tokenizer& tokenizer, std::span<const std::string> texts,
                  const EmbedOptions& options = {}) {
   constexpr std::size_t batch_tokens = 8192;  // the rows that are in memory at once
-  const detail::Program program = detail::program_of(session.model());
-  if (program.gives_last_rows) detail::fail<InputError>("embed takes an encoder, and this model generates text");
+  const detail::ModelRef model = detail::ref_to(session.model());
+  if (model.gives_logits) fail<InputError>("embed takes an encoder, and this model generates text");
   detail::EmbedSettings settings = detail::embed_settings(options, session.model().info, tokenizer);
   settings.max_tokens = std::min(settings.max_tokens, session.context());
   const std::size_t unpooled = detail::unpooled_rows(tokenizer, settings);
-  const std::size_t width = program.output_width;
+  const std::size_t width = model.output_width;
   const std::size_t result_width = std::min(settings.poolings.size() * width, settings.max_width);
   Embeddings result{Tensor<float, dynamic, dynamic>(texts.size(), result_width), settings.max_tokens};
   for (std::size_t done = 0; done < texts.size();) {
@@ -130,12 +129,12 @@ Embeddings embed(Session<Model>& session, const Tokenizer& tokenizer, std::span<
     for (std::size_t index = done; index < texts.size() && tokens.size() < batch_tokens; ++index) {
       try {
         const EncodedText text = detail::encode_to_embed(tokenizer, texts[index], settings);
-        if (text.tokens.size() <= unpooled) detail::fail<InputError>("it has no tokens to pool");
+        if (text.tokens.size() <= unpooled) fail<InputError>("it has no tokens to pool");
         tokens.insert(tokens.end(), text.tokens.begin(), text.tokens.end());
         lengths.push_back(text.tokens.size());
         result.truncated += text.truncated ? 1 : 0;
       } catch (const InputError& error) {
-        detail::fail<InputError>("texts[", index, "]: ", error.what());
+        fail<InputError>("texts[", index, "]: ", error.what());
       }
     }
     const auto rows = session.forward(tokens, {.lengths = lengths, .stop = options.stop});

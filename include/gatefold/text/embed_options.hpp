@@ -1,4 +1,4 @@
-// The options of `embed`, and what they come to together with a checkpoint's settings.
+// The options of `embed`, and the settings that result from merging them with a checkpoint's.
 #pragma once
 
 #include <cstddef>
@@ -13,14 +13,14 @@
 
 namespace gatefold {
 
-/// How texts are embedded. What is not set comes from the checkpoint's sentence-transformers files.
+/// Options of `embed`. Unset ones come from the checkpoint's sentence-transformers files.
 struct EmbedOptions {
-  std::optional<std::size_t> max_tokens{};  ///< a longer text is cut; never more than the session's context
+  std::optional<std::size_t> max_tokens{};  ///< truncates longer texts; capped at the session's context
   std::optional<Pooling> pooling{};         ///< the mean if the checkpoint does not say
   std::optional<std::string> prefix{};      ///< goes before each text, such as "query: "
-  Progress progress{};                      ///< counts texts
+  Progress progress{};                      ///< reports how many texts are done
   std::stop_token stop{};                   ///< makes the call throw `Cancelled`
-  std::optional<bool> normalize{};          ///< whether each row gets length 1; it does if there is no modules.json
+  std::optional<bool> normalize{};          ///< scales each embedding to length 1; on if there is no modules.json
 };
 
 namespace detail {

@@ -15,7 +15,7 @@
 #include <utility>
 #include <vector>
 
-#include "../layers/session.hpp"
+#include "../runtime/session.hpp"
 #include "log_probabilities.hpp"
 #include "sampling.hpp"
 #include "stop_strings.hpp"
@@ -23,68 +23,68 @@
 
 namespace gatefold {
 
-/// Edits the logits before each token is drawn, given the tokens that were generated so far. Minus infinity forbids
-/// one.
+/// A logits processor: it may edit the logits before each token is sampled, and is given the tokens generated so far.
+/// Set a logit to minus infinity to forbid that token.
 using LogitFilter = std::function<void(std::span<float> logits, std::span<const Token> generated)>;
 
-/// How tokens are generated.
+/// Options of `generate` and `Chat`.
 struct GenerateOptions {
-  /// The most new tokens, an end token included. By default an answer runs to its end or the context's, unless the
-  /// checkpoint sets `max_new_tokens`. In an endless session the default is the length that the model was trained on.
+  /// The maximum number of new tokens, counting an end token. The default is the checkpoint's `max_new_tokens`. Without
+  /// that there is no limit, except in an endless session, where it is the length that the model was trained on.
   std::size_t max_tokens = endless;
 
-  Sampling sampling{};                             ///< greedy by default, and in a `Chat` the checkpoint's
-  std::optional<std::vector<Token>> end_tokens{};  ///< by default the model's
-  std::vector<std::string> stop_strings{};         ///< the text ends before the first; by default the checkpoint's
+  Sampling sampling{};                             ///< greedy by default; a `Chat` defaults to the checkpoint's
+  std::optional<std::vector<Token>> end_tokens{};  ///< tokens that end generation; by default the model's
+  std::vector<std::string> stop_strings{};         ///< strings that end the text; by default the checkpoint's
   LogitFilter filter{};                            ///< your own, or `json_schema_filter`
 
-  /// If set, each token comes with its log-probability, and with so many of the likeliest tokens.
+  /// If set to n, the result has the log-probabilities of each generated token and of the n likeliest at that step.
   std::optional<std::size_t> log_probabilities{};
 
-  Progress progress{};     ///< counts the prompt's tokens
+  Progress progress{};     ///< reports how many of the prompt's tokens are done
   std::stop_token stop{};  ///< makes the call throw `Cancelled`
 };
 
 /// Why generation ended.
 enum class Finish : std::uint8_t {
-  end_token,     ///< the model gave one
-  max_tokens,    ///< there are as many as asked for
-  callback,      ///< it returned false
-  stop_string,   ///< the text reached one
+  end_token,     ///< the model generated an end token
+  max_tokens,    ///< the answer reached `max_tokens`
+  callback,      ///< your callback returned false
+  stop_string,   ///< the text reached a stop string
   context_full,  ///< the session has no room for another token
 };
 
-/// The enumerator as text.
+/// The enumerator's name, such as "end_token".
 constexpr std::string_view name_of(Finish finish) {
   constexpr std::array names{"end_token", "max_tokens", "callback", "stop_string", "context_full"};
   return names.at(static_cast<std::size_t>(finish));
 }
 
-/// What `generate` made.
+/// The result of `generate`.
 struct Generation {
-  std::vector<Token> tokens;                     ///< the new ones, an end token included
+  std::vector<Token> tokens;                     ///< the new tokens, including any end token
   std::string text;                              ///< their text without an end token, if a tokenizer was given
-  Finish finish = Finish::max_tokens;            ///< why there are no more
-  std::vector<TokenScores> log_probabilities{};  ///< for each token, if the option of that name was set
+  Finish finish = Finish::max_tokens;            ///< why generation ended
+  std::vector<TokenScores> log_probabilities{};  ///< one for each token, if the option of that name was set
 };
 
 namespace detail {
 
 template <class Model>
 bool reads_source(const Session<Model>& session) {
-  return program_of(session.model()).source.vocabulary != 0;
+  return ref_to(session.model()).source.vocabulary != 0;
 }
 
 /// Returns what the session is to be fed for the first new token: the prompt or, if that is a source, the start token.
 template <class Model>
 std::span<const Token> begin_prompt(Session<Model>& session, std::span<const Token> prompt,
                                     const ForwardOptions& options) {
-  if (!program_of(session.model()).gives_last_rows)
+  if (!ref_to(session.model()).gives_logits)
     fail<InputError>(
         "the model is an encoder, or a type of your own that derives from no Decoder, and generates no text");
   if constexpr (std::same_as<typename Session<Model>::Source, typename Session<Model>::Feed>) {
     if (reads_source(session)) {
-      check_tokens({&session.model().info.start_token, 1}, program_of(session.model()).input.vocabulary);
+      check_tokens({&session.model().info.start_token, 1}, ref_to(session.model()).input.vocabulary);
       session.set_source(prompt, options);
       return {&session.model().info.start_token, 1};
     }
@@ -103,7 +103,7 @@ class AnswerTokens {
     if (max_tokens_ != endless) return;
     // Nothing else would stop a model that never gives its end token.
     const bool unbounded = session.context() == endless;
-    max_tokens_ = read_max_tokens(info, unbounded ? default_context_of(session.runner().program()) : endless);
+    max_tokens_ = read_max_tokens(info, unbounded ? default_context_of(session.runner().model()) : endless);
   }
 
   Generation result;  ///< until something ends the answer, its `finish` is the limit that lies ahead
@@ -114,7 +114,7 @@ class AnswerTokens {
 
   /// Draws the token that follows the session's, and adds it to `result`, unless the session has no room for it.
   /// `on_token` gets any but an end token, and returns whether to go on.
-  std::optional<Token> draw(const Runner<>& session, std::span<float> logits,
+  std::optional<Token> draw(const Runner& session, std::span<float> logits,
                             const std::function<bool(Token)>& on_token) {
     if (session.room() == 0) {
       result.finish = Finish::context_full;
@@ -192,23 +192,25 @@ class AnswerText {
 
 }  // namespace detail
 
-/// Feeds `prompt` to the session, after whatever it holds, and generates tokens. `on_token` gets each but an end token,
-/// and returns whether to go on. Afterwards the session holds the prompt and all the new tokens, ready for more input.
+/// Appends `prompt` to the session's sequence, and generates tokens. `on_token` receives each token except an end
+/// token, and returns false to stop. Afterwards the session holds the prompt and all new tokens, ready for more input.
 ///
-/// An encoder-decoder starts anew: `prompt` is its source, and its answer begins with `info.start_token`.
+/// An encoder-decoder starts anew on each call: `prompt` goes to the encoder, and the decoder begins with
+/// `info.start_token`.
 ///
-/// Throws as `Session::forward` does. A context that fills up during the answer is no error: see `Generation::finish`.
+/// Throws as `Session::forward` does. If the context fills up during the answer, it returns with
+/// `Finish::context_full`.
 template <class Model>
 Generation generate(Session<Model>& session, const typename Session<Model>::Feed& prompt,
                     const GenerateOptions& options = {}, const std::function<bool(Token)>& on_token = {}) {
-  if (!options.stop_strings.empty()) detail::fail<InputError>("stop strings need a tokenizer");
+  if (!options.stop_strings.empty()) fail<InputError>("stop strings need a tokenizer");
   detail::AnswerTokens answer(session, options);
   ForwardOptions reading{.progress = options.progress, .stop = options.stop};
   const std::span<const Token> first = detail::begin_prompt(session, {prompt.view.data(), prompt.view.size()}, reading);
   if (detail::reads_source(session)) reading = {};
   auto logits = session.forward(first, reading);
   if (session.position() == 0) {
-    detail::fail<InputError>("the model has bidirectional attention, so its session keeps no tokens to continue");
+    fail<InputError>("the model has bidirectional attention, so its session keeps no tokens to continue");
   }
   while (answer.goes_on()) {
     detail::throw_if_stopped(options.stop, "generation");
@@ -218,13 +220,14 @@ Generation generate(Session<Model>& session, const typename Session<Model>::Feed
   return std::move(answer.result);
 }
 
-/// The same for text. The tokenizer's special tokens, such as a start token, are added only to a source, and to the
-/// first prompt of a session. `on_text` is called as the text grows, with whole characters and never with none. What
-/// may begin a stop string is held back until that is settled.
+/// Like the overload for tokens, but takes and returns text. The tokenizer's special tokens, such as a start token, are
+/// added only to a session's first prompt, and to an encoder-decoder's input. `on_text` receives the text piece by
+/// piece; a piece is never empty, and never splits a character. Text that could be the start of a stop string is held
+/// back until it is clear that it is not.
 template <class Model>
 Generation generate(Session<Model>& session, const Tokenizer& tokenizer, std::string_view prompt,
                     const GenerateOptions& options = {}, const std::function<bool(std::string_view)>& on_text = {}) {
-  if (prompt.empty()) detail::fail<InputError>("the prompt is empty");
+  if (prompt.empty()) fail<InputError>("the prompt is empty");
   const bool source = detail::reads_source(session);
   const std::vector<Token> tokens = tokenizer.encode(prompt, {.add_special_tokens = source || session.position() == 0});
   GenerateOptions for_tokens = options;

@@ -12,26 +12,26 @@
 #include <utility>
 #include <vector>
 
-#include "../layers/batch.hpp"
+#include "../runtime/batch.hpp"
 #include "generate.hpp"
 
 namespace gatefold {
 
-/// How many prompts are answered. `Answer` is `Generation` or `Reply`.
+/// Options for answering many prompts at once. `Answer` is `Generation` or `Reply`.
 template <class Answer>
 struct ManyOptions {
-  std::size_t at_once = 16;  ///< the most that have a session; as one ends, the next joins
+  std::size_t at_once = 16;  ///< how many prompts are in progress at once; when one finishes, the next starts
 
-  /// Is given each answer when it is whole, with the index of its prompt.
+  /// Called with each finished answer and the index of its prompt.
   std::function<void(std::size_t index, const Answer& answer)> on_answer{};
 
-  /// May change a copy of the options for each prompt, such as its seed, filter or length, before any work. A
-  /// `progress` that it sets counts that prompt's tokens. A `stop` that it sets cancels the call, unless that answer is
-  /// whole.
+  /// Called for each prompt before generation starts, to change that prompt's copy of the options, such as its seed,
+  /// filter or length. A `progress` set here counts that prompt's tokens. A `stop` set here cancels the whole call,
+  /// unless that prompt's answer has already finished.
   std::function<void(std::size_t index, GenerateOptions& options)> adjust{};
 };
 
-/// Those of `generate_many`.
+/// Options of `generate_many`.
 using GenerateManyOptions = ManyOptions<Generation>;
 
 namespace detail {
@@ -152,27 +152,28 @@ class ManyAnswers {
 
 }  // namespace detail
 
-/// Answers each prompt as `generate` does in a new session, with the same tokens. Progress counts answers.
+/// Answers the prompts with continuous batching. Each gets the same tokens as from `generate` in a new session. The
+/// `progress` callback counts finished answers.
 ///
-/// Throws as that does. A prompt that is empty, or longer than the context, is refused before any work.
+/// Throws as `generate` does. If a prompt is empty or longer than the context, it throws before generating anything.
 template <class Model>
 std::vector<Generation> generate_many(Batch<Model>& batch, std::span<const std::vector<Token>> prompts,
                                       const GenerateOptions& options = {}, const GenerateManyOptions& many = {}) {
   detail::ManyAnswers work(batch, prompts, options, many);
   for (const GenerateOptions& own : work.options()) {
-    if (!own.stop_strings.empty()) detail::fail<InputError>("stop strings need a tokenizer");
+    if (!own.stop_strings.empty()) fail<InputError>("stop strings need a tokenizer");
   }
   return work.run([](std::size_t /*index*/, GenerateOptions& /*own*/) {
     return detail::Listener<Generation>{nullptr, [](Generation made) { return made; }};
   });
 }
 
-/// The same, and each answer has its text.
+/// Like the overload above, but also decodes each answer into its `text`.
 template <class Model>
 std::vector<Generation> generate_many(Batch<Model>& batch, const Tokenizer& tokenizer,
                                       std::span<const std::vector<Token>> prompts, const GenerateOptions& options = {},
                                       const GenerateManyOptions& many = {}) {
-  const bool source = detail::program_of(batch.model()).source.vocabulary != 0;
+  const bool source = detail::ref_to(batch.model()).source.vocabulary != 0;
   return detail::ManyAnswers(batch, prompts, options, many).run([&](std::size_t index, GenerateOptions& own) {
     const auto text =
         std::make_shared<detail::AnswerText>(tokenizer, source ? std::span<const Token>() : prompts[index],
@@ -189,7 +190,7 @@ std::vector<Generation> generate_many(Batch<Model>& batch, const Tokenizer& toke
   });
 }
 
-/// The same for texts.
+/// Like the overload above, but takes the prompts as text.
 template <class Model>
 std::vector<Generation> generate_many(Batch<Model>& batch, const Tokenizer& tokenizer,
                                       std::span<const std::string> prompts, const GenerateOptions& options = {},

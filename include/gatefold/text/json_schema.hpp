@@ -1,10 +1,11 @@
-// A filter that holds an answer to a JSON Schema.
+// A logit filter that constrains an answer to a JSON Schema.
 #pragma once
 
 #include <memory>
 #include <span>
 #include <string_view>
 
+#include "../core/inline.hpp"
 #include "generate.hpp"
 
 #ifndef GATEFOLD_COMPILED_TEXT
@@ -14,12 +15,11 @@
 namespace gatefold {
 namespace detail {
 
-template <class = void>
 LogitFilter compile_schema(std::string_view text, const Tokenizer& tokenizer, std::span<const Token> end_tokens);
 
 #ifndef GATEFOLD_COMPILED_TEXT
-template <class>
-LogitFilter compile_schema(std::string_view text, const Tokenizer& tokenizer, std::span<const Token> end_tokens) {
+GATEFOLD_INLINE LogitFilter compile_schema(std::string_view text, const Tokenizer& tokenizer,
+                                           std::span<const Token> end_tokens) {
   const auto mask = std::make_shared<const schema::TokenMask>(text, tokenizer.codec(), end_tokens);
   return [mask](std::span<float> logits, std::span<const Token> generated) { mask->apply(logits, generated); };
 }
@@ -27,8 +27,9 @@ LogitFilter compile_schema(std::string_view text, const Tokenizer& tokenizer, st
 
 }  // namespace detail
 
-/// A filter that allows only the tokens which keep the answer on the way to JSON that is valid under `schema`, and one
-/// of `end_tokens` only once it is whole. It is immutable, so any number of calls and threads may share it.
+/// Returns a filter for `GenerateOptions::filter`. It allows only tokens after which the answer can still become JSON
+/// that is valid under `schema`, and allows `end_tokens` only once the JSON is complete. The filter is immutable, so
+/// any number of calls and threads may share it.
 ///
 /// The keywords are `type`, `enum`, `properties`, `required`, `additionalProperties` and `items`, and annotations such
 /// as `description`. Throws `UnsupportedError` for any other, and `InputError` if the schema is malformed or allows no

@@ -1,4 +1,4 @@
-// How likely a model finds its tokens.
+// The log-probabilities of generated tokens.
 #pragma once
 
 #include <algorithm>
@@ -9,6 +9,7 @@
 
 #include "../core/error.hpp"
 #include "../core/finite.hpp"
+#include "../core/inline.hpp"
 #include "../core/token.hpp"
 
 namespace gatefold {
@@ -16,23 +17,21 @@ namespace gatefold {
 /// A token and the natural logarithm of its probability.
 struct ScoredToken {
   Token token = 0;            ///< its id
-  float log_probability = 0;  ///< by the model's own logits, before any filter or step of sampling
+  float log_probability = 0;  ///< from the model's raw logits, before the filter and any sampling step
 };
 
-/// What the model thought at one step.
+/// The log-probabilities at one step of generation.
 struct TokenScores {
   ScoredToken chosen;                  ///< the token that was generated
-  std::vector<ScoredToken> likeliest;  ///< the likeliest first, and of equal ones the lowest id
+  std::vector<ScoredToken> likeliest;  ///< the likeliest first; ties go to the lower id
 };
 
 namespace detail {
 
-template <class = void>
 TokenScores score_tokens(std::span<const float> logits, Token chosen, std::size_t count);
 
 #ifndef GATEFOLD_COMPILED_TEXT
-template <class>
-TokenScores score_tokens(std::span<const float> logits, Token chosen, std::size_t count) {
+GATEFOLD_INLINE TokenScores score_tokens(std::span<const float> logits, Token chosen, std::size_t count) {
   const float largest = *std::ranges::max_element(logits);
   double sum = 0;
   for (const float logit : logits) sum += std::exp(logit - largest);

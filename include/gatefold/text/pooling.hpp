@@ -1,4 +1,4 @@
-// Makes one vector of a text's rows.
+// Pools the hidden states of a text's tokens into one vector.
 #pragma once
 
 #include <algorithm>
@@ -9,7 +9,7 @@
 
 namespace gatefold {
 
-/// How a text's rows become one.
+/// How the hidden states of a text's tokens, one row each, are pooled into one vector.
 enum class Pooling : std::uint8_t {
   mean,           ///< their mean
   first,          ///< the first, which is BERT's `[CLS]`

@@ -13,20 +13,20 @@
 
 namespace gatefold {
 
-/// Those of `reply_many`.
+/// Options of `reply_many`.
 using ReplyManyOptions = ManyOptions<Reply>;
 
-/// Gives each conversation the reply that a new `Chat` with those messages would give. Progress counts replies.
+/// Replies to the conversations with continuous batching. Each gets the same reply as from a new `Chat` with those
+/// messages. The `progress` callback counts finished replies.
 ///
-/// Throws as `Chat::reply` does. A conversation that the template refuses, or that is longer than the context, is
-/// refused before any work.
+/// Throws as `Chat::reply` does. If the template refuses a conversation, or one is longer than the context, it throws
+/// before generating anything.
 template <class Model>
 std::vector<Reply> reply_many(Batch<Model>& batch, const Tokenizer& tokenizer, const ChatTemplate& chat_template,
                               std::span<const std::vector<Message>> conversations,
                               const TemplateOptions& template_options = {}, const GenerateOptions& options = {},
                               const ReplyManyOptions& many = {}) {
-  if (detail::program_of(batch.model()).encode != nullptr)
-    detail::fail<UnsupportedError>("an encoder-decoder cannot hold a chat");
+  if (detail::ref_to(batch.model()).encode != nullptr) fail<UnsupportedError>("an encoder-decoder cannot hold a chat");
   std::vector<detail::TypedText> texts;
   std::vector<std::vector<Token>> prompts;
   for (const std::vector<Message>& messages : conversations) {

@@ -13,13 +13,14 @@
 #include "../core/defaulted.hpp"
 #include "../core/error.hpp"
 #include "../core/finite.hpp"
+#include "../core/inline.hpp"
 #include "../core/random.hpp"
 #include "../core/token.hpp"
-#include "../layers/decoder.hpp"
-#include "../layers/embedding.hpp"
+#include "../nn/decoder.hpp"
+#include "../nn/embedding.hpp"
 
 #ifndef GATEFOLD_COMPILED_TEXT
-#include "../models/generation_keys.hpp"
+#include "../checkpoint/hf/generation_keys.hpp"
 #endif
 
 namespace gatefold {
@@ -30,16 +31,16 @@ struct Sampling {
   /// Divides the logits. 0 takes the likeliest token.
   Defaulted<double> temperature = Defaulted<double>::unset(0);
 
-  /// Keeps so many tokens, of equal ones the lowest ids. 0 keeps all.
+  /// Keeps this many of the likeliest tokens; ties go to the lower id. 0 keeps all.
   Defaulted<std::size_t> top_k = Defaulted<std::size_t>::unset(0);
 
-  /// Keeps the fewest tokens whose probabilities add up to this.
+  /// Keeps the smallest set of likeliest tokens whose probabilities add up to at least this.
   Defaulted<double> top_p = Defaulted<double>::unset(1);
 
-  /// Drops tokens less likely than this share of the likeliest.
+  /// Drops tokens whose probability is below this fraction of the likeliest token's.
   Defaulted<double> min_p = Defaulted<double>::unset(0);
 
-  /// Divides an earlier token's logit, or multiplies it if it is negative.
+  /// For each token that has already appeared, divides its logit by this, or multiplies it if the logit is negative.
   Defaulted<double> repetition_penalty = Defaulted<double>::unset(1);
 
   /// The same seed gives the same tokens. Without one, each answer gets a random seed.
@@ -48,15 +49,12 @@ struct Sampling {
 
 namespace detail {
 
-template <class = void>
 Sampling read_sampling(const ModelInfo& info, Sampling given);
 
 /// The checkpoint's `max_new_tokens`, or `fallback`.
-template <class = void>
 std::size_t read_max_tokens(const ModelInfo& info, std::size_t fallback);
 
 /// `given`, or if there are none the checkpoint's.
-template <class = void>
 std::vector<std::string> stop_strings_for(const ModelInfo& info, std::vector<std::string> given);
 
 #ifndef GATEFOLD_COMPILED_TEXT
@@ -66,8 +64,7 @@ inline Config generation_config_of(const ModelInfo& info) {
   return {text.empty() ? Json::object() : parse_json_object(text, subject), subject};
 }
 
-template <class>
-Sampling read_sampling(const ModelInfo& info, Sampling given) {
+GATEFOLD_INLINE Sampling read_sampling(const ModelInfo& info, Sampling given) {
   const Config config = generation_config_of(info);
   if (!given.temperature.is_set()) refuse_lacking_generation(config);
   const auto take = []<class T>(Defaulted<T>& field, T value) {
@@ -86,13 +83,11 @@ Sampling read_sampling(const ModelInfo& info, Sampling given) {
   return given;
 }
 
-template <class>
-std::size_t read_max_tokens(const ModelInfo& info, std::size_t fallback) {
+GATEFOLD_INLINE std::size_t read_max_tokens(const ModelInfo& info, std::size_t fallback) {
   return generation_config_of(info).size("max_new_tokens", fallback);
 }
 
-template <class>
-std::vector<std::string> stop_strings_for(const ModelInfo& info, std::vector<std::string> given) {
+GATEFOLD_INLINE std::vector<std::string> stop_strings_for(const ModelInfo& info, std::vector<std::string> given) {
   const Config config = generation_config_of(info);
   const Json* listed = config.find("stop_strings");
   if (listed == nullptr || !given.empty()) return given;
@@ -106,21 +101,21 @@ std::vector<std::string> stop_strings_for(const ModelInfo& info, std::vector<std
 
 }  // namespace detail
 
-/// `given`, with each unset field as the checkpoint's generation_config.json recommends, read as transformers reads it.
-/// If that is greedy, a given `top_k`, `top_p` or `min_p` makes the temperature 1.
-/// Throws `UnsupportedError` if the file asks for a way of choosing tokens that `Sampling` lacks, unless `given` has a
+/// Returns `given`, with each unset field taken from the checkpoint's generation_config.json, as transformers reads it.
+/// If the checkpoint is greedy and you set `top_k`, `top_p` or `min_p`, the temperature becomes 1. Throws
+/// `UnsupportedError` if the file asks for a method that `Sampling` lacks, such as beam search, unless `given` sets a
 /// temperature.
 inline Sampling recommended_sampling(const ModelInfo& info, const Sampling& given = {}) {
   return detail::read_sampling(info, given);
 }
 
-/// Draws tokens. It keeps its buffers between calls.
+/// Samples tokens from logits, for a generation loop of your own. It reuses its buffers between calls.
 class Sampler {
  public:
-  /// Throws `InputError` for a value out of its range.
+  /// Throws `InputError` if a field of `sampling` is out of range.
   explicit Sampler(const Sampling& sampling = {}) : sampling_(sampling) {
     const auto require = [](bool holds, std::string_view rule, double found) {
-      if (!holds || !detail::is_finite(found)) detail::fail<InputError>(rule, ", not ", found);
+      if (!holds || !is_finite(found)) fail<InputError>(rule, ", not ", found);
     };
     require(sampling.temperature >= 0, "the temperature must be 0 or more", sampling.temperature);
     require(sampling.top_p > 0 && sampling.top_p <= 1, "top_p must be above 0 and at most 1", sampling.top_p);
@@ -131,9 +126,9 @@ class Sampler {
     sampling_.seed = std::uint64_t{random()} << 32U | random();
   }
 
-  /// The token that follows `earlier`. The chance that it takes depends on the seed and on `draw` alone, for which
-  /// `generate` gives the position. A logit of minus infinity forbids a token. Throws `InputError` if a logit is NaN or
-  /// plus infinity, or if all are forbidden.
+  /// Samples the next token. `earlier` holds the tokens so far, for the repetition penalty. The random number depends
+  /// only on the seed and on `draw`; `generate` passes the token's position. A logit of minus infinity forbids a token.
+  /// Throws `InputError` if a logit is NaN or plus infinity, or if all tokens are forbidden.
   Token sample(std::span<const float> logits, std::span<const Token> earlier, std::uint64_t draw) {
     logits = penalized(logits, earlier);
     const std::size_t best = likeliest(logits);
@@ -161,15 +156,14 @@ class Sampler {
   static std::size_t likeliest(std::span<const float> logits) {
     const float* best = nullptr;
     for (const float& logit : logits) {
-      if (detail::is_finite(logit)) {
+      if (is_finite(logit)) {
         if (best == nullptr || logit > *best) best = &logit;
-      } else if (!detail::is_minus_infinity(logit)) {
-        detail::fail<InputError>("the logit of token ", &logit - logits.data(), " is ",
-                                 detail::is_nan(logit) ? "nan" : "inf",
-                                 ": a weight or an input is not finite, or a sum has overflowed");
+      } else if (!is_minus_infinity(logit)) {
+        fail<InputError>("the logit of token ", &logit - logits.data(), " is ", is_nan(logit) ? "nan" : "inf",
+                         ": a weight or an input is not finite, or a sum has overflowed");
       }
     }
-    if (best == nullptr) detail::fail<InputError>("no token has a finite logit");
+    if (best == nullptr) fail<InputError>("no token has a finite logit");
     return static_cast<std::size_t>(best - logits.data());
   }
 
@@ -180,7 +174,7 @@ class Sampler {
     penalized_.assign(logits.begin(), logits.end());
     for (const Token token : earlier) {
       const float& logit = logits[static_cast<std::size_t>(token)];
-      if (!detail::is_finite(logit)) continue;
+      if (!is_finite(logit)) continue;
       penalized_[static_cast<std::size_t>(token)] = logit < 0 ? logit * penalty : logit / penalty;
     }
     return penalized_;
@@ -205,7 +199,7 @@ class Sampler {
   void gather(std::span<const float> logits, double largest) {
     candidates_.clear();
     for (const float& logit : logits) {
-      if (detail::is_finite(logit)) candidates_.push_back({logit, static_cast<Token>(&logit - logits.data())});
+      if (is_finite(logit)) candidates_.push_back({logit, static_cast<Token>(&logit - logits.data())});
     }
     if (sampling_.top_k != 0 && sampling_.top_k < candidates_.size()) {
       keep_sorted(sampling_.top_k);

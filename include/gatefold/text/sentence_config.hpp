@@ -1,4 +1,4 @@
-// What sentence-transformers' files mean. Each key that changes an embedding is honoured, or refused by name.
+// Reads sentence-transformers' settings. A key that changes an embedding is either honoured or named in an error.
 #pragma once
 
 #include <algorithm>
@@ -10,7 +10,7 @@
 #include <utility>
 #include <vector>
 
-#include "../models/sentence_files.hpp"
+#include "../checkpoint/hf/sentence_files.hpp"
 #include "embed_options.hpp"
 
 namespace gatefold::detail {

@@ -1,4 +1,4 @@
-// Finds the first of some strings in a text that arrives in pieces.
+// Finds the first stop string in streamed text.
 #pragma once
 
 #include <algorithm>

@@ -1,4 +1,4 @@
-// From text to token ids and back, as a checkpoint's tokenizer files say.
+// Converts text to token ids and back, with a checkpoint's tokenizer.
 #pragma once
 
 #include <cstddef>
@@ -14,31 +14,28 @@
 
 #include "../core/copied_on_move.hpp"
 #include "../core/error.hpp"
+#include "../core/inline.hpp"
 #include "../core/token.hpp"
 #include "tokenizer/codec.hpp"
 
 #ifndef GATEFOLD_COMPILED_TEXT
-#include "../models/tokenizer_source.hpp"
+#include "../checkpoint/tokenizer_source.hpp"
 #include "tokenizer/read_json.hpp"
 #endif
 
 namespace gatefold {
 namespace detail {
 
-template <class = void>
 std::shared_ptr<const TextCodec> read_tokenizer(const std::filesystem::path& path);
 
-template <class = void>
 std::shared_ptr<const TextCodec> unpack_tokenizer(std::span<const std::byte> packed);
 
 #ifndef GATEFOLD_COMPILED_TEXT
-template <class>
-std::shared_ptr<const TextCodec> read_tokenizer(const std::filesystem::path& path) {
+GATEFOLD_INLINE std::shared_ptr<const TextCodec> read_tokenizer(const std::filesystem::path& path) {
   return read_tokenizer_json(tokenizer_at(path));
 }
 
-template <class>
-std::shared_ptr<const TextCodec> unpack_tokenizer(std::span<const std::byte> packed) {
+GATEFOLD_INLINE std::shared_ptr<const TextCodec> unpack_tokenizer(std::span<const std::byte> packed) {
   return read_tokenizer_json(tokenizer_of(PackedFile(packed)));
 }
 #endif
@@ -47,12 +44,12 @@ std::shared_ptr<const TextCodec> unpack_tokenizer(std::span<const std::byte> pac
 
 /// Options of `Tokenizer::encode` and `Tokenizer::encode_at_most`.
 struct EncodeOptions {
-  /// Whether to put the file's special tokens, such as Llama's `<s>`, around the text. Those that the text itself
-  /// spells out are recognised either way, unless the checkpoint sets `split_special_tokens`.
+  /// Whether to put the tokenizer's special tokens, such as Llama's `<s>`, around the text. A special token written in
+  /// the text is recognised either way, unless the checkpoint sets `split_special_tokens`.
   bool add_special_tokens = true;
 };
 
-/// What `Tokenizer::encode_at_most` gives.
+/// The result of `Tokenizer::encode_at_most`.
 struct EncodedText {
   std::vector<Token> tokens;  ///< The ids that are kept.
   bool truncated = false;     ///< Whether ids were dropped from the text.
@@ -64,15 +61,15 @@ struct DecodeOptions {
   bool skip_special_tokens = true;
 };
 
-/// A checkpoint's tokenizer. It is immutable: copies share their tables, and threads may share one. One that
-/// was moved from still works.
+/// A checkpoint's tokenizer. It is immutable: copies share their tables, and threads may share one. It still works
+/// after being moved from.
 class Tokenizer {
  public:
   /// Reads `path`: a checkpoint's folder, its tokenizer.json, a GGUF file or a packed model. Throws `FileError` if the
   /// file is missing or malformed, and `UnsupportedError` if it asks for something that is not implemented.
   explicit Tokenizer(const std::filesystem::path& path) : codec_(detail::read_tokenizer(path)) {}
 
-  /// Reads the tokenizer in the bytes of a packed model.
+  /// Reads the tokenizer of a packed model that is already in memory.
   explicit Tokenizer(std::span<const std::byte> packed) : codec_(detail::unpack_tokenizer(packed)) {}
 
   /// The ids that transformers gives for `text`, without padding or truncation. Throws `InputError`, with the byte
@@ -81,9 +78,9 @@ class Tokenizer {
     return encode_at_most(text, SIZE_MAX, options).tokens;
   }
 
-  /// Like `encode`, but drops ids from the end of the text until at most `max_tokens` are left, as truncation does in
-  /// transformers; from its start if the checkpoint truncates on the left. The special tokens around the text are kept
-  /// and counted. Also throws `InputError` if they alone are too many.
+  /// Like `encode`, but truncates to at most `max_tokens` ids, as transformers does: at the end of the text, or at its
+  /// start if the checkpoint truncates on the left. The special tokens around the text are kept, and count toward the
+  /// limit. Also throws `InputError` if those alone exceed it.
   [[nodiscard]] EncodedText encode_at_most(std::string_view text, std::size_t max_tokens,
                                            EncodeOptions options = {}) const {
     std::vector<Token> ids;
@@ -93,7 +90,7 @@ class Tokenizer {
       suffix = codec_->suffix;
     }
     if (const std::size_t special = ids.size() + suffix.size(); special > max_tokens) {
-      detail::fail<InputError>("max_tokens is ", max_tokens, ", but the special tokens alone take ", special);
+      fail<InputError>("max_tokens is ", max_tokens, ", but the special tokens alone take ", special);
     }
     const auto text_start = static_cast<std::ptrdiff_t>(ids.size());
     codec_->encode_plain(text, ids);
@@ -120,7 +117,7 @@ class Tokenizer {
   /// The highest id plus one, added tokens included. A model's embedding may be padded to more rows than this.
   [[nodiscard]] std::size_t size() const { return codec_->entries.size(); }
 
-  /// The id of a piece as the file spells it, such as `<|im_end|>` or `▁the`.
+  /// The id of a vocabulary entry, written as in the file, such as `<|im_end|>` or `▁the`; empty if there is none.
   [[nodiscard]] std::optional<Token> find(std::string_view piece) const { return codec_->find(piece); }
 
   /// @private
@@ -139,11 +136,12 @@ class Tokenizer {
   detail::CopiedOnMove<std::shared_ptr<const detail::TextCodec>> codec_;
 };
 
-/// Decodes tokens as they come, in constant time for each. The pieces, joined, equal `Tokenizer::decode`.
+/// Decodes tokens one at a time, each in constant time. All the pieces together equal the result of
+/// `Tokenizer::decode`.
 class TextStream {
  public:
-  /// Starts after the tokens `before`, usually the prompt. Their text is not given out, but a continuation keeps its
-  /// leading blank, and can complete a character that they began. Throws `InputError` for an id out of range.
+  /// Continues after the tokens `before`, usually the prompt. Their text is not returned, but the new text keeps its
+  /// leading space, and can complete a character that they began. Throws `InputError` for an id out of range.
   explicit TextStream(Tokenizer tokenizer, std::span<const Token> before = {}, DecodeOptions options = {})
       : tokenizer_(std::move(tokenizer)), options_(options), state_(tokenizer_.codec_->decoding) {
     for (const Token token : before) push(token);
@@ -158,7 +156,7 @@ class TextStream {
     return text;
   }
 
-  /// Ends the text. Gives what was held back, with U+FFFD for a character that was left unfinished.
+  /// Ends the text, and returns anything that was held back, with U+FFFD for an unfinished character.
   std::string finish() {
     std::string text;
     state_.finish(text);

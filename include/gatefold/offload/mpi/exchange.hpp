@@ -15,7 +15,7 @@
 #include <utility>
 #include <vector>
 
-#include "../../layers/runner.hpp"
+#include "../../runtime/runner.hpp"
 #include "link.hpp"
 #include "request.hpp"
 
@@ -51,7 +51,7 @@ class Exchange {
   /// Once every rank has loaded. From then on the others wait for rank 0, which must tell them when to end.
   void open() {
     messages_.resize(link.size());
-    link.farewell = [this, unwinding = std::uncaught_exceptions()] {
+    link.on_close = [this, unwinding = std::uncaught_exceptions()] {
       if (link.rank() == 0)
         return end(std::uncaught_exceptions() > unwinding ? "rank 0: an exception ended its model" : "");
       refuse(without_cause);
@@ -61,7 +61,7 @@ class Exchange {
   void plan(Plan& plan, std::size_t layer) const {
     if (link.rank() != 0 && !serving_)
       fail<InputError>("only rank 0 runs sessions; rank ", link.rank(), " calls serve");
-    if (layer == 0) plan.state().bank_bytes += own_bytes;
+    if (layer == 0) state_of(plan).bank_bytes += own_bytes;
     plan.take<ExpertGroup>(layers[layer].owners.size());
     plan.take<std::uint32_t>(plan.rows());
   }
@@ -72,6 +72,7 @@ class Exchange {
     const std::scoped_lock lock(mutex_);
     if (ended_) fail<RankError>(cause_);
     link.check_usable();
+    state_of(pass).work.heartbeat = nullptr;  // a cancellation within an exchange would end all ranks
     const std::span<ExpertGroup> room = pass.take<ExpertGroup>(groups.size());
     const std::span<std::uint32_t> places = pass.take<std::uint32_t>(in.shape()[0]);
     const auto groups_of = [&](std::size_t rank) {
@@ -118,12 +119,12 @@ class Exchange {
     fail<RankError>(failure);
   }
 
-  void serve(const Program& program, SessionOptions options) {
+  void serve(const ModelRef& model, SessionOptions options) {
     if (link.rank() == 0) fail<InputError>("rank 0 runs the model, and only the others serve");
     const std::scoped_lock lock(mutex_);
     link.check_usable();
     serving_ = true;
-    std::optional<Runner<>> runner;
+    std::optional<PassRunner> runner;
     Request request;
     std::vector<float> results;
     while (!ended_ && link.receive(inbox_).tag == Link::work) {
@@ -134,14 +135,14 @@ class Exchange {
         const std::size_t wanted = std::max<std::size_t>(rows, divide_up(uses, layers[layer].top_k));
         if (!runner || runner->plan().needs.rows < wanted) {
           options.context = options.chunk = std::max(options.chunk, wanted);
-          runner.emplace(program, options);
+          runner.emplace(model, options);
         }
         results.resize(static_cast<std::size_t>(mpi_count(std::size_t{uses} * output_width * sizeof(float))) /
                        sizeof(float));
         layers[layer].own->run({request.values, {rows, input_width}}, request.groups,
                                {results.data(), {uses, output_width}}, request.describe_rows(runner->pass_over({})));
       } catch (...) {
-        say(0, Link::failure, Link::cause());
+        send_text(0, Link::failure, Link::cause());
         continue;
       }
       link.send(0, Link::results, std::as_bytes(std::span(results)));
@@ -169,7 +170,7 @@ class Exchange {
 
   /// Answers every request with that failure, until rank 0 ends.
   void refuse(std::string_view cause) {
-    while (!ended_ && link.receive(inbox_).tag != Link::end) say(0, Link::failure, cause);
+    while (!ended_ && link.receive(inbox_).tag != Link::end) send_text(0, Link::failure, cause);
     if (!std::exchange(ended_, true)) cause_ = text_of(inbox_);
   }
 
@@ -177,14 +178,14 @@ class Exchange {
     return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
   }
 
-  void say(std::size_t to, Link::Tag tag, std::string_view text) const {
+  void send_text(std::size_t to, Link::Tag tag, std::string_view text) const {
     link.send(to, tag, std::as_bytes(std::span(text)));
   }
 
   void end(const std::string& cause) {
     if (std::exchange(ended_, true)) return;
     cause_ = cause.empty() ? "the other ranks have been stopped" : cause;
-    for (std::size_t rank = 1; rank < link.size(); ++rank) say(rank, Link::end, cause);
+    for (std::size_t rank = 1; rank < link.size(); ++rank) send_text(rank, Link::end, cause);
   }
 
   mutable std::mutex mutex_;
@@ -196,7 +197,7 @@ class Exchange {
   std::atomic<bool> serving_ = false;
 
  public:
-  Link link;  // last, since its farewell uses the others
+  Link link;  // last, since its on_close uses the others
 };
 
 class SpreadBank final : public ExpertBank {

@@ -47,7 +47,7 @@ class Link {
  public:
   enum Tag : int { work, results, failure, end };
 
-  struct Arrival {
+  struct ReceivedMessage {
     std::size_t rank;
     Tag tag;
   };
@@ -77,7 +77,7 @@ class Link {
   }
 
   /// Runs once, when the link is destroyed or MPI is finalised, whichever comes first.
-  std::function<void()> farewell;
+  std::function<void()> on_close;
 
   [[nodiscard]] std::size_t rank() const { return static_cast<std::size_t>(rank_); }
   [[nodiscard]] std::size_t size() const { return static_cast<std::size_t>(size_); }
@@ -144,7 +144,7 @@ class Link {
   }
 
   /// The next message from any rank.
-  Arrival receive(std::vector<std::byte>& bytes) const {
+  ReceivedMessage receive(std::vector<std::byte>& bytes) const {
     MPI_Status status{};
     int count = 0;
     check_mpi(MPI_Probe(MPI_ANY_SOURCE, MPI_ANY_TAG, comm_, &status));
@@ -192,7 +192,7 @@ class Link {
 
   int close() noexcept {
     try {
-      if (farewell) farewell();
+      if (on_close) on_close();
     } catch (...) {
       MPI_Abort(comm_, 1);  // the other ranks could wait for ever
     }

@@ -9,7 +9,7 @@
 #include <span>
 #include <vector>
 
-#include "../../moe/bank.hpp"
+#include "../../module/expert_bank.hpp"
 
 namespace gatefold::detail {
 
@@ -86,10 +86,10 @@ class Request {
 
   /// Makes a pass describe the rows of this request.
   [[nodiscard]] Pass describe_rows(Pass pass) const {
-    pass.state().layer = head.model_layer;
-    pass.state().inside_layer = true;
-    pass.state().positions = positions_;
-    pass.state().tokens = tokens_;
+    state_of(pass).layer = head.model_layer;
+    state_of(pass).inside_layer = true;
+    state_of(pass).positions = positions_;
+    state_of(pass).tokens = tokens_;
     return pass;
   }
 

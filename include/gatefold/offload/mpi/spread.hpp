@@ -8,8 +8,8 @@
 #include <memory>
 #include <string_view>
 
-#include "../../layers/session.hpp"
-#include "spread_placer.hpp"
+#include "../../runtime/session.hpp"
+#include "spread_loader.hpp"
 
 namespace gatefold {
 
@@ -27,7 +27,7 @@ struct SpreadOptions {
 ///
 /// If loading fails on one rank, the others throw `RankError`. If checkpoints differ, all throw `MismatchError`.
 inline ExpertPlace spread(const SpreadOptions& options = {}) {
-  return {std::make_shared<const detail::SpreadPlacer>(options.ranks, options.trace)};
+  return {std::make_shared<const detail::SpreadLoader>(options.ranks, options.trace)};
 }
 
 /// This process's part in a model whose experts are spread. The model must outlive it, and stay where it is.
@@ -35,14 +35,13 @@ class ExpertRanks {
  public:
   /// Throws `InputError` unless the model was loaded with `spread`.
   template <Runnable Model>
-  explicit ExpertRanks(const Model& model) : program_(detail::program_of(model)) {
-    const detail::Inventory inventory = program_.inventory(program_.model, nullptr);
-    for (const detail::Mixture& mixture : inventory.mixtures) {
-      if (const auto* bank = dynamic_cast<const detail::SpreadBank*>(mixture.bank->get()))
+  explicit ExpertRanks(const Model& model) : model_(detail::ref_to(model)) {
+    const detail::Inventory inventory = model_.inventory();
+    for (const detail::MoeLayer& moe : inventory.moe_layers) {
+      if (const auto* bank = dynamic_cast<const detail::SpreadBank*>(moe.bank->get()))
         exchange_ = bank->exchange().get();
     }
-    if (exchange_ == nullptr)
-      detail::fail<InputError>("the model's experts are not spread: load it with LoadOptions::experts");
+    if (exchange_ == nullptr) fail<InputError>("the model's experts are not spread: load it with LoadOptions::experts");
   }
 
   /// A temporary model would not outlive it.
@@ -62,7 +61,7 @@ class ExpertRanks {
   /// destroys its model or finalises MPI. If an expert fails on any rank, this and rank 0's pass throw its message.
   void serve(const SessionOptions& options = {}) const {
     exchange_->serve(
-        program_,
+        model_,
         {.chunk = options.chunk, .threads = options.threads, .executor = options.executor, .simd = options.simd});
   }
 
@@ -75,7 +74,7 @@ class ExpertRanks {
   [[nodiscard]] RankTraffic traffic() const { return exchange_->traffic(); }
 
  private:
-  detail::Program program_;
+  detail::ModelRef model_;
   detail::Exchange* exchange_ = nullptr;
 };
 

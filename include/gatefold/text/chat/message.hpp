@@ -1,4 +1,4 @@
-// What a chat template is given.
+// The inputs of a chat template: messages, tools and variables.
 #pragma once
 
 #include <chrono>
@@ -13,15 +13,15 @@ struct Message {
   std::string content;      ///< its text
   std::string reasoning{};  ///< if not empty, the template gets it as `reasoning_content` and as `thinking`
 
-  /// A JSON object of further members, such as `tool_calls`. One that is named `content` replaces that.
+  /// A JSON object with more keys of the message, such as `tool_calls`. A key `content` overrides `content` above.
   std::string fields{};
 
-  /// Whether a control token that the message spells, such as `<|im_end|>`, is that token. Otherwise it stays text.
+  /// If true, text such as `<|im_end|>` in this message is encoded as that control token, and not as ordinary text.
   bool control_tokens = false;
 };
 
-/// What a chat template gets besides the messages. Control tokens in `tools` and `variables` stay text, except in a
-/// variable whose name ends in `_token`.
+/// The inputs of a chat template besides the messages. Control tokens in `tools` and `variables` are encoded as
+/// ordinary text, except in a variable whose name ends in `_token`.
 struct TemplateOptions {
   std::string tools{};                              ///< a JSON array of the tools' descriptions
   std::string variables{};                          ///< a JSON object, such as `{"enable_thinking": false}`

@@ -12,8 +12,8 @@
 #include <utility>
 #include <vector>
 
+#include "../../checkpoint/config.hpp"
 #include "../../core/function_ref.hpp"
-#include "../../models/config.hpp"
 #include "../jinja/template.hpp"
 #include "../tokenizer/typed_ranges.hpp"
 #include "message.hpp"

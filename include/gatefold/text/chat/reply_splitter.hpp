@@ -1,4 +1,4 @@
-// Tells reasoning from answer in a reply that arrives in pieces.
+// Splits a streamed reply into reasoning and answer.
 #pragma once
 
 #include <algorithm>

@@ -1,4 +1,4 @@
-// The message that a reply adds to its conversation.
+// Converts a reply into the assistant message that is appended to the conversation.
 #pragma once
 
 #include <algorithm>
@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "../../core/inline.hpp"
 #include "../tokenizer.hpp"
 #include "message.hpp"
 #include "reply.hpp"
@@ -16,7 +17,6 @@
 
 namespace gatefold::detail {
 
-template <class = void>
 Message turn_of(const Reply& reply, const Tokenizer& tokenizer);
 
 #ifndef GATEFOLD_COMPILED_TEXT
@@ -57,8 +57,7 @@ Message turn_of(const Reply& reply, const Tokenizer& tokenizer);
   }
 }
 
-template <class>
-[[gnu::cold]] Message turn_of(const Reply& reply, const Tokenizer& tokenizer) {
+[[gnu::cold]] GATEFOLD_INLINE Message turn_of(const Reply& reply, const Tokenizer& tokenizer) {
   const bool calls = !reply.recipient.empty();
   return {.role = "assistant",
           .content = calls ? "" : reply.text,

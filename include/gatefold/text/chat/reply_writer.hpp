@@ -1,4 +1,4 @@
-// Makes a reply of generated tokens: reasoning and answer, stop strings, and a filter that holds for the answer alone.
+// Builds a `Reply` from generated tokens, and applies stop strings and the logit filter to its answer only.
 #pragma once
 
 #include <cstddef>

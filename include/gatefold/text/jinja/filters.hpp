@@ -1,4 +1,4 @@
-// What `|` can do to a value.
+// Jinja's filters, as in `value | upper`.
 #pragma once
 
 #include <algorithm>

@@ -1,4 +1,4 @@
-// One value as text under a format specification of Python's, such as `>8` or `.2f`.
+// Formats one value by a Python format specification, such as `>8` or `.2f`.
 #pragma once
 
 #include <algorithm>

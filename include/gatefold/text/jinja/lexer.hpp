@@ -1,4 +1,4 @@
-// Cuts a template into lexemes, with Jinja's `trim_blocks` and `lstrip_blocks` on.
+// Splits a template into lexemes, with Jinja's `trim_blocks` and `lstrip_blocks` on.
 #pragma once
 
 #include <algorithm>

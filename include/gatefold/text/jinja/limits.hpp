@@ -1,4 +1,4 @@
-// What a template may use up. A checkpoint's template is code that nobody has read, so all of its work is counted.
+// Limits on a template's time and memory. A checkpoint's template is untrusted code, so all of its work is counted.
 #pragma once
 
 #include <cstddef>

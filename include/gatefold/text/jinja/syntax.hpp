@@ -1,4 +1,4 @@
-// The tree of a parsed template.
+// The syntax tree of a parsed template.
 #pragma once
 
 #include <cstddef>

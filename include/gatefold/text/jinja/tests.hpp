@@ -1,4 +1,4 @@
-// What `is` can ask about a value.
+// Jinja's tests, as in `value is defined`.
 #pragma once
 
 #include <string_view>

@@ -1,4 +1,4 @@
-// Python's strings, in which each character also remembers whether it came from the caller's data.
+// Python-like strings in which each character records whether it came from the caller's data or from the template.
 #pragma once
 
 #include <algorithm>

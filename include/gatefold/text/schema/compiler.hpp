@@ -1,4 +1,4 @@
-// Turns a JSON Schema into an automaton that takes only texts which are valid under it.
+// Compiles a JSON Schema into an automaton that accepts only JSON that is valid under it.
 #pragma once
 
 #include <algorithm>

@@ -1,5 +1,5 @@
-// The parts of JSON's syntax, in an automaton. A comma or a colon may have one blank after it, and there are no others,
-// so that a model cannot fill its answer with them.
+// JSON's grammar, as parts of an automaton. The only whitespace allowed is one space after a comma or a colon, so that
+// a model cannot fill its answer with whitespace.
 #pragma once
 
 #include <cstddef>

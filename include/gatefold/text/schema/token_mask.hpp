@@ -1,4 +1,4 @@
-// Forbids the tokens whose bytes an automaton cannot take.
+// Masks the logits of tokens whose bytes the schema's automaton would reject.
 #pragma once
 
 #include <algorithm>

@@ -1,4 +1,4 @@
-// Tokens such as <|im_start|>, which are found in the text before it is cut into words.
+// Finds added tokens, such as <|im_start|>, in the text before it is split into words.
 #pragma once
 
 #include <algorithm>

@@ -1,4 +1,4 @@
-// The classes of characters that BERT's normaliser and pre-tokenizer single out.
+// The character classes that BERT's normaliser and pre-tokenizer treat specially.
 #pragma once
 
 #include "old_unicode.hpp"

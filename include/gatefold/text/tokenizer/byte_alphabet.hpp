@@ -1,4 +1,4 @@
-// GPT-2's alphabet, which spells each of the 256 bytes as one printable character.
+// GPT-2's byte-level alphabet, which maps each of the 256 bytes to a printable character.
 #pragma once
 
 #include <array>

@@ -1,4 +1,4 @@
-// Byte fallback: the pieces <0x00> to <0xFF>, which spell what a vocabulary otherwise lacks.
+// Byte fallback: the tokens <0x00> to <0xFF>, which encode characters that are not in the vocabulary.
 #pragma once
 
 #include <algorithm>

@@ -1,4 +1,4 @@
-// SentencePiece's compiled table of replacements, applied as `tokenizers` applies it.
+// The `Precompiled` normaliser: SentencePiece's table of replacements, applied as `tokenizers` applies it.
 #pragma once
 
 #include <utf8proc.h>

@@ -1,4 +1,4 @@
-// What `Tokenizer` needs of a tokenizer, whatever its stages are.
+// The interface through which `Tokenizer` uses its implementation.
 #pragma once
 
 #include <algorithm>

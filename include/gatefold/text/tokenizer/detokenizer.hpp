@@ -1,4 +1,4 @@
-// From pieces back to text, one piece at a time.
+// Decodes tokens back into text, one at a time.
 #pragma once
 
 #include <charconv>

@@ -1,4 +1,4 @@
-// GPT-2's way to cut words, which is simple enough to follow without a regex engine while the text is ASCII.
+// A fast path for GPT-2's pre-tokenizer regex, which splits ASCII text into words without a regex engine.
 #pragma once
 
 #include <algorithm>

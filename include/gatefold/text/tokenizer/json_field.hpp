@@ -1,4 +1,4 @@
-// A place in tokenizer.json, whose errors say where it is.
+// A value in tokenizer.json, with accessors whose errors give its path in the file.
 #pragma once
 
 #include <cstddef>

@@ -1,4 +1,4 @@
-// The pairs of a long word that wait to be merged.
+// A priority queue of the pending BPE merges in a long word.
 #pragma once
 
 #include <algorithm>

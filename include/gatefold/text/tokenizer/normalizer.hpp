@@ -1,4 +1,4 @@
-// The first stage of encoding, which rewrites text.
+// The normaliser: the first stage of encoding, which rewrites the text, for example into lower case.
 #pragma once
 
 #include <utf8proc.h>

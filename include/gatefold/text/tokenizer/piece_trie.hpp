@@ -1,4 +1,4 @@
-// Finds the pieces that a text starts with.
+// A trie that finds the vocabulary entries that are prefixes of a text.
 #pragma once
 
 #include <algorithm>

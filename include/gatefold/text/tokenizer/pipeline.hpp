@@ -1,4 +1,4 @@
-// The stages of a tokenizer put together, whatever file they came from.
+// Runs a tokenizer's stages in order, whichever file format they were read from.
 #pragma once
 
 #include <algorithm>

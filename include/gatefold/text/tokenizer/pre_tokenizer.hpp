@@ -1,4 +1,4 @@
-// The second stage of encoding, which cuts text into words. No token spans two words.
+// The pre-tokenizer: the second stage of encoding, which splits text into words. No token spans two words.
 #pragma once
 
 #include <array>

@@ -1,4 +1,4 @@
-// Reading the key "gatefold", under which we add to a tokenizer.json what its folder or GGUF file says beyond it.
+// Reading the key "gatefold", which we add to tokenizer.json to hold settings from the other files or from GGUF.
 //
 // Packed models store this key, so its members keep their meaning.
 #pragma once

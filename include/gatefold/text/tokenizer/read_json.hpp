@@ -3,8 +3,8 @@
 
 #include <memory>
 
+#include "../../checkpoint/config.hpp"
 #include "../../core/error.hpp"
-#include "../../models/config.hpp"
 #include "json_field.hpp"
 #include "pipeline.hpp"
 #include "read_added_tokens.hpp"

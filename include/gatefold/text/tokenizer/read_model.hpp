@@ -1,4 +1,4 @@
-// Reading the model of tokenizer.json.
+// Reading the "model" of tokenizer.json: BPE, WordPiece or Unigram.
 #pragma once
 
 #include <algorithm>

@@ -1,4 +1,4 @@
-// Reading the score of a unigram piece to the same bits as `tokenizers`.
+// Reading a Unigram piece's score with exactly the rounding of `tokenizers`.
 #pragma once
 
 #include <array>

@@ -1,4 +1,4 @@
-// What the stages of tokenizer.json have in common: the steps Sequence and Replace.
+// Reading the steps `Sequence` and `Replace`, which several stages of tokenizer.json share.
 #pragma once
 
 #include <algorithm>

@@ -1,4 +1,4 @@
-// From the regular expressions of Oniguruma, the engine of `tokenizers`, to those of PCRE2.
+// Translates regular expressions from Oniguruma's syntax, which `tokenizers` uses, to PCRE2's.
 #pragma once
 
 #include <cstddef>

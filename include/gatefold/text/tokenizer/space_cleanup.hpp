@@ -1,4 +1,4 @@
-// transformers' clean_up_tokenization_spaces, for a text that arrives in parts.
+// transformers' clean_up_tokenization_spaces, for streamed text.
 #pragma once
 
 #include <array>

@@ -1,4 +1,4 @@
-// The parts of a prompt that somebody typed, in which a control token is only text.
+// The byte ranges of a prompt that came from the caller's data. A control token in them is encoded as ordinary text.
 #pragma once
 
 #include <algorithm>

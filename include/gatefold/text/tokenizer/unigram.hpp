@@ -1,4 +1,4 @@
-// The unigram model, SentencePiece's way to spell one word.
+// SentencePiece's Unigram model, which encodes a word as its likeliest sequence of pieces.
 #pragma once
 
 #include <algorithm>

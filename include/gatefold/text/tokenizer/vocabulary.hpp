@@ -1,4 +1,4 @@
-// Pieces of text and their ids.
+// The map from vocabulary pieces to ids, and the interface of BPE, WordPiece and Unigram.
 #pragma once
 
 #include <cstddef>

@@ -1,4 +1,4 @@
-// WordPiece, BERT's way to spell one word.
+// BERT's WordPiece model, which encodes a word by greedy longest match.
 #pragma once
 
 #include <cstddef>

@@ -1,0 +1,87 @@
+// What one run through a model carries along. A layer reaches it through `Pass`.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <utility>
+
+#include "../core/error.hpp"
+#include "../core/token.hpp"
+#include "../kernels/workspace.hpp"
+#include "observer.hpp"
+#include "row_span.hpp"
+#include "sequence.hpp"
+#include "state_spec.hpp"
+
+namespace gatefold {
+
+/// One expert of one layer.
+struct ExpertId {
+  std::size_t layer;   ///< counted through nested stacks, a decoder's after its encoder's; 0 for a layer on its own
+  std::size_t expert;  ///< the index in that layer
+
+  /// By layer, then by expert.
+  auto operator<=>(const ExpertId&) const = default;
+};
+
+namespace detail {
+
+/// Those of `experts`, which are in order, that belong to a layer.
+inline std::span<const ExpertId> experts_of_layer(std::span<const ExpertId> experts, std::size_t layer) {
+  const ExpertId* last = experts.data() + experts.size();
+  const ExpertId* first = std::lower_bound(experts.data(), last, ExpertId{layer, 0});
+  return {first, std::lower_bound(first, last, ExpertId{layer + 1, 0})};
+}
+
+struct PassState {
+  Workspace work;
+  std::span<const Segment> segments;
+  std::span<const StateSpec> states;
+  std::span<bool> used_states;       ///< in this pass
+  std::span<const ExpertId> masked;  ///< ordered
+  std::optional<std::size_t> top_k;
+  Observer* observer = nullptr;
+  std::span<const Token> tokens{};        ///< for each row, or empty
+  std::span<const Token> token_types{};   ///< for each row, or empty
+  std::span<const std::size_t> wanted{};  ///< the rows whose results are read, rising; empty for the last ones
+  /// For each row, if the rows are only some of those of `segments`. Otherwise it is empty.
+  std::span<const std::uint64_t> positions{};
+  /// If set, the observer writes this layer's input, so the layers before it do not run.
+  std::optional<std::size_t> entry_layer{};
+  std::size_t layer = 0;
+  bool inside_layer = false;  ///< a stack within a layer has no indices of its own
+
+  /// Which of `rows` rows is number `index` of the `count` whose results are read.
+  [[nodiscard]] std::size_t wanted_row(std::size_t index, std::size_t count, std::size_t rows) const {
+    return wanted.size() == count ? wanted[index] : rows - count + index;
+  }
+
+  /// Copies as many of those rows as `out` has.
+  void copy_wanted(RowSpan<const float> all, RowSpan<float> out) const {
+    if (out.rows > all.rows || (out.rows != 0 && wanted_row(out.rows - 1, out.rows, all.rows) >= all.rows))
+      fail<MismatchError>("a layer is given ", all.rows, " rows, and room for ", out.rows);
+    for (std::size_t row = 0; row < out.rows; ++row)
+      std::ranges::copy(all[wanted_row(row, out.rows, all.rows)], out[row].begin());
+  }
+
+  /// The index of a layer's state, which it may use once in a pass. `type` is as in `StateSpec`.
+  [[nodiscard]] std::size_t claim_state(const void* owner, const void* type) const {
+    const char* what = type == nullptr ? "an attention layer" : "a layer with a State";
+    if (!positions.empty()) fail<MismatchError>(what, " needs every row, so it cannot be part of an expert or a head");
+    std::size_t index = 0;
+    while (index < states.size() && (states[index].layer != owner || states[index].type != type)) ++index;
+    if (index == states.size()) {
+      fail<InputError>(what, " has no cache in this session: the model was moved or assigned to since, ",
+                       "or the layer's owner does not show it in visit()");
+    }
+    if (!states[index].of_source && std::exchange(used_states[index], true))
+      fail<InputError>(what, " has one cache, but runs twice in a pass");
+    return index;
+  }
+};
+
+}  // namespace detail
+}  // namespace gatefold

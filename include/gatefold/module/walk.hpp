@@ -1,0 +1,295 @@
+// Follows a model's `visit` functions once, to list what it is made of and to plan it.
+#pragma once
+
+#include <algorithm>
+#include <concepts>
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+
+#include "../kernels/gemm/gemm.hpp"
+#include "adapter.hpp"
+#include "expert_bank.hpp"
+#include "forward.hpp"
+#include "inventory_builder.hpp"
+#include "layer.hpp"
+#include "state_spec.hpp"
+#include "walk_members.hpp"
+
+namespace gatefold::detail {
+
+template <class Model>
+Inventory inventory_of(const Model& model, PlanState* plan = nullptr, const KnownSizes* sizes = nullptr);
+
+/// A bank that runs a copy of a layer's experts, and so outlives the layer.
+template <class Experts>
+struct CopiedExperts final : ExpertBank {
+  Experts experts;
+
+  explicit CopiedExperts(const Experts& original) : experts(original) {}
+
+  void run(Input<dynamic> in, std::span<const ExpertGroup> groups, Output<dynamic> out, Pass pass) const override {
+    experts.run(in, groups, out, pass);
+  }
+};
+
+/// See `MoeLayer::copy_experts`.
+template <class Experts>
+[[gnu::cold]] std::shared_ptr<const ExpertBank> copy_experts(const void* original, Inventory& listed) {
+  if constexpr (std::copy_constructible<std::remove_cvref_t<decltype(std::declval<Experts&>()[0])>>) {
+    auto copy = std::make_shared<CopiedExperts<Experts>>(*static_cast<const Experts*>(original));
+    listed = inventory_of(copy->experts);
+    return copy;
+  } else {
+    return nullptr;
+  }
+}
+
+/// It plans the model only if it is given a plan.
+class Walk {
+ public:
+  Walk(InventoryBuilder& list, PlanState* plan) : list_(&list), plan_(plan) {}
+
+  template <class T>
+  [[gnu::noinline]] void add(const MessagePart& name, T& item) {
+    const std::size_t outside = list_->enter(name);
+    if constexpr (IsMatrix<T>) {
+      add_matrix(item.storage());
+    } else if constexpr (IsSize<T>) {
+      add_size(*list_, item);
+    } else if constexpr (std::is_enum_v<T>) {
+      list_->attribute("", static_cast<std::size_t>(item));
+    } else if constexpr (std::is_arithmetic_v<T>) {
+      add_setting(*list_, item);
+    } else if constexpr (is_owning_tensor<T>) {
+      add_tensor(*list_, item);
+      if (plan_ != nullptr) plan_->model.watch_tensor(item);
+    } else if constexpr (is_optional<T>) {
+      add_optional(*list_, item, dynamic);
+    } else if constexpr (std::same_as<T, std::shared_ptr<const Adapter>>) {
+      add_adapter(item);
+    } else if constexpr (std::same_as<T, AnyLayer>) {
+      item.walk(*this);
+    } else if constexpr (IsList<T>) {
+      open_list(item, 0, 1);
+      for (std::size_t index = 0; auto& part : item) add(index++, part);
+    } else {
+      std::size_t index = 0;
+      add_part(item, index);
+    }
+    list_->leave(outside);
+  }
+
+  /// Lists the layer of an `AnyLayer`, under the name of that.
+  template <class L>
+  void add_held(L& layer, const MoveDetector& holder) {
+    if (plan_ == nullptr) return add("", layer);
+    const Scratch outer = std::exchange(plan_->scratch, {});
+    add("", layer);
+    Plan(*plan_).take_wanted(layer);
+    plan_->model.watch(holder);
+    end_part(outer);
+  }
+
+ private:
+  /// What a layer's `visit` is given.
+  template <class L>
+  struct Visitor {
+    Walk& walk;
+    L& layer;
+    std::size_t& index;  // of the next layer, if `layer` is a stack
+    std::size_t first_shown = walk.list_->shown.size();
+
+    template <class Member, class Owner>
+    void operator()(std::string_view name, Member Owner::* member) {
+      if constexpr (!std::same_as<Member, NoLayer>) {
+        walk.list_->show(first_shown, name, std::is_empty_v<Member> ? nullptr : &(layer.*member));
+        walk.add(name, layer.*member);
+        if constexpr (!HasPlan<L>) walk.plan_by_default(layer.*member);
+      }
+    }
+
+    template <class Member, class Owner>
+    void operator()(std::string_view name, std::optional<Member> Owner::* member, auto extent) {
+      walk.list_->show(first_shown, name, &(layer.*member));
+      const std::size_t outside = walk.list_->enter(name);
+      add_optional(*walk.list_, layer.*member, std::invoke(extent, layer));
+      walk.list_->leave(outside);
+    }
+
+    void constant(std::string_view name, std::size_t value) { walk.list_->attribute(name, value); }
+    void size(std::string_view name, auto of_layer) { constant(name, std::invoke(of_layer, layer)); }
+
+    void outside_layers(std::string_view name, auto member) {
+      const bool nested = std::exchange(walk.inside_layer_, true);
+      (*this)(name, member);
+      walk.inside_layer_ = nested;
+    }
+
+    void decoder(std::string_view name, auto member) {
+      walk.layer_ = walk.layers_++;
+      if (walk.plan_ != nullptr) walk.plan_->begin_decoder(walk.layer_);
+      (*this)(name, member);
+    }
+
+    void layers(auto member) {
+      auto& parts = layer.*member;
+      if constexpr (IsList<std::remove_reference_t<decltype(parts)>>) {
+        walk.open_list(parts, index, depth_of<std::remove_reference_t<decltype(parts[0])>>());
+        for (auto& part : parts) walk.add_layer(part, index);
+      } else {
+        std::apply([this](auto&... each) { (walk.add_layer(each, index), ...); }, parts);
+      }
+      walk.list_->attribute("", "Stack");
+      walk.list_->attribute("depth", index);
+    }
+
+    template <class Experts, class Owner>
+    void experts(std::string_view name, Experts Owner::* member, auto router, auto bank) {
+      const Sizes routes = sizes_of(layer.*router);
+      if (PlanState* plan = walk.plan_) {
+        plan->routers.push_back({walk.layer_, routes.experts, plan->top_k.value_or(routes.top_k)});
+        plan->model.keep(layer.*bank);
+      }
+      const std::size_t first = walk.list_->inventory.parameters.size();
+      (*this)(name, member);
+      if (routes.experts != (layer.*member).size())
+        fail<MismatchError>("a router chooses among ", routes.experts, " experts, of ", (layer.*member).size());
+      walk.list_->moe_layer({{},
+                             walk.layer_,
+                             routes.experts,
+                             routes.top_k,
+                             routes.input_width,
+                             &(layer.*bank),
+                             &(layer.*member),
+                             copy_experts<Experts>},
+                            first);
+    }
+  };
+
+  /// Nested stacks share one `index`, so their layers are numbered as one list.
+  template <class L>
+  void add_part(L& part, std::size_t& index) {
+    const Scratch outer = plan_ != nullptr ? std::exchange(plan_->scratch, {}) : Scratch();
+    if (plan_ != nullptr) plan_part(std::as_const(part));
+    list_->attribute("", "");
+    Visitor<L> visitor{*this, part, index};
+    if constexpr (requires { part.visit(visitor); }) {
+      static_assert(requires { L::visit(visitor); }, "gatefold: a layer's visit must be static");
+      L::visit(visitor);
+    } else {
+      static_assert(std::is_empty_v<L>,
+                    "gatefold: visit shows Tensors, settings, parts and std::arrays, and a part with members has a "
+                    "visit of its own, if only an empty one");
+    }
+    list_->shown.resize(visitor.first_shown);
+    if constexpr (HasTraits<L> && !traits_of<L>.stack) list_->attribute("", traits_of<L>.kind);
+    if constexpr (traits_of<L>.kind.empty() && declared_sizes<L>.experts != 0 && declared_sizes<L>.top_k != 0)
+      list_->attribute(users_top_k, sizes_of(part).top_k);
+    if (plan_ != nullptr) end_part(outer);
+  }
+
+  template <class L>
+  void add_layer(L& layer, std::size_t& index) {
+    if constexpr (traits_of<L>.stack) {
+      add_part(layer, index);
+    } else {
+      const bool nested = std::exchange(inside_layer_, true);
+      const std::size_t first = layer_;
+      if (!nested) layer_ += index;
+      layers_ = std::max(layers_, layer_ + 1);
+      if (plan_ != nullptr) plan_->layers = std::max(plan_->layers, layers_);
+      add(index++, layer);
+      layer_ = first;
+      inside_layer_ = nested;
+    }
+  }
+
+  /// Gives an empty list of dynamic length the checkpoint's. Its parts are numbered from `first`, `depth` apart.
+  template <class List>
+  void open_list([[maybe_unused]] List& list, [[maybe_unused]] std::size_t first, [[maybe_unused]] std::size_t depth) {
+    if constexpr (requires { list.resize(0); }) {
+      const std::size_t known = list.size() == 0 ? list_->known_parts(first) : 0;
+      if (known != 0) list.resize(depth == dynamic ? 1 : known / depth);
+    }
+    if constexpr (requires { list.moves(); }) {
+      if (plan_ != nullptr) plan_->model.watch(list.moves());
+    }
+  }
+
+  void add_matrix(MatrixData& matrix) {
+    list_->matrix(matrix);
+    if (plan_ != nullptr) reserve_for_part(multiply_scratch(plan_->rows, matrix.columns, max_projections));
+  }
+
+  void add_adapter(const std::shared_ptr<const Adapter>& adapter) {
+    if (adapter) list_->adapter();
+    if (!adapter || plan_ == nullptr) return;
+    const Scratch outer = std::exchange(plan_->scratch, {});
+    Plan plan(*plan_);
+    adapter->plan(plan);
+    plan_->model.keep(adapter);
+    end_part(outer);
+  }
+
+  template <class L>
+  void plan_part(const L& part) {
+    static_assert(
+        HasPlan<L> || !requires(L& changed, Plan& plan) { changed.plan(plan); },
+        "gatefold: a layer's plan must be const");
+    if constexpr (HasState<L>) plan_->add_state(state_spec_of(part));
+    plan_->whole_calls |= traits_of<L>.whole_calls;
+    plan_->whole_sequences |= traits_of<L>.whole_sequences;
+    if constexpr (HasPlan<L>) {
+      Plan plan(*plan_);
+      part.plan(plan);
+    }
+  }
+
+  /// Room to apply a part, and to split the result.
+  template <class T>
+  void plan_by_default([[maybe_unused]] const T& member) {
+    if constexpr (IsList<T>) {
+      for (const auto& part : member) plan_by_default(part);
+    } else if constexpr (declared_sizes<T>.output_width != 0) {
+      for (int copy = 0; plan_ != nullptr && copy < 2; ++copy) Plan(*plan_).take_output(member);
+    }
+  }
+
+  void reserve_for_part(std::size_t bytes) { plan_->scratch.parts = std::max(plan_->scratch.parts, bytes); }
+  void end_part(const Scratch& outer) { reserve_for_part(std::exchange(plan_->scratch, outer).total()); }
+
+  InventoryBuilder* list_;
+  PlanState* plan_;
+  std::size_t layer_ = 0;
+  std::size_t layers_ = 1;  // numbered so far
+  bool inside_layer_ = false;
+};
+
+/// The inventory points into `model`. Whoever passes a constant model only reads through it, and gives no `sizes`.
+template <class Model>
+Inventory inventory_of(const Model& model, PlanState* plan, const KnownSizes* sizes) {
+  InventoryBuilder list(sizes);
+  Walk(list, plan).add("", const_cast<Model&>(model));
+  return std::move(list.inventory);
+}
+
+/// Plans a part outside the numbered layers, and returns its scratch.
+template <class L>
+std::size_t plan_separately(const L& part, PlanState& plan) {
+  const Scratch outer = std::exchange(plan.scratch, {});
+  const std::size_t routers = plan.routers.size();
+  const std::size_t layers = plan.layers;
+  inventory_of(part, &plan);
+  plan.routers.resize(routers);
+  plan.layers = layers;
+  return std::exchange(plan.scratch, outer).total();
+}
+
+}  // namespace gatefold::detail

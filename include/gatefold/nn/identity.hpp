@@ -1,0 +1,32 @@
+// The layer that does nothing, for a place that a model leaves empty.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+
+#include "../module/layer.hpp"
+
+namespace gatefold {
+
+/// y = x.
+template <std::size_t Width>
+struct Identity : Counted<Identity<Width>> {
+  static constexpr std::size_t input_width = Width;
+  static constexpr std::size_t output_width = Width;
+  static constexpr Traits<Identity> traits{.kind = "Identity", .row_wise = true};
+
+  Size<Width> width{};  ///< set it if it is dynamic
+
+  static constexpr void visit(auto& visitor) { visitor("width", &Identity::width); }
+
+  [[nodiscard]] Sizes sizes() const { return {width, width}; }
+
+  /// Copies the rows.
+  void forward(Input<Width> x, Output<Width> y, Pass /*pass*/) const {
+    if (x.shape()[1] != y.shape()[1])
+      fail<MismatchError>("Identity maps the width ", x.shape()[1], " to ", y.shape()[1]);
+    std::copy_n(x.data(), checked_rows(x, y) * x.shape()[1], y.data());
+  }
+};
+
+}  // namespace gatefold

@@ -1,0 +1,48 @@
+// Root-mean-square normalisation.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <span>
+
+#include "../module/layer.hpp"
+#include "functional/rows.hpp"
+
+namespace gatefold {
+
+/// y = weight · x / sqrt(mean(x²) + epsilon). Parameter: `weight` (Width), which starts as ones.
+template <std::size_t Width>
+class RMSNorm : public Counted<RMSNorm<Width>> {
+ public:
+  static constexpr std::size_t input_width = Width;
+  static constexpr std::size_t output_width = Width;
+  static constexpr Traits<RMSNorm> traits{.kind = "RMSNorm", .row_wise = true};
+
+  double epsilon = 1e-6;  ///< keeps a row of zeros finite
+
+  RMSNorm() : RMSNorm(Size<Width>()) {}
+
+  /// With the width, if that is dynamic.
+  explicit RMSNorm(std::size_t width) : weight_(std::array{width}) { weight_.fill(1.0F); }
+
+  static constexpr void visit(auto& visitor) {
+    visitor("weight", &RMSNorm::weight_);
+    visitor("epsilon", &RMSNorm::epsilon);
+  }
+
+  [[nodiscard]] Sizes sizes() const { return {weight_.size(), weight_.size()}; }
+
+  /// Each row on its own. `y` may be `x`.
+  void forward(Input<Width> x, Output<Width> y, Pass pass) const { rms_norm_rows(x, weight_, epsilon, y, pass); }
+
+  /// Normalises each run of `Width` values in place, such as each head of a row.
+  void normalize_runs(std::span<float> values, const Pass& pass) const {
+    const RowSpan<float> runs(values.data(), values.size() / weight_.size(), weight_.size());
+    rms_norm_rows(runs, weight_, epsilon, runs, pass);
+  }
+
+ private:
+  Tensor<float, Width> weight_;
+};
+
+}  // namespace gatefold

@@ -1,0 +1,77 @@
+// The work of a session, written once for all model types: it takes one sequence through passes.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "input_checks.hpp"
+#include "pass_runner.hpp"
+
+namespace gatefold::detail {
+
+class Runner : public PassRunner {
+ public:
+  Runner(const ModelRef& model, const SessionOptions& options, std::shared_ptr<Executor> shared = {});
+  Runner(Runner&&) noexcept;
+  Runner& operator=(Runner&&) noexcept;
+  ~Runner();
+
+  [[nodiscard]] std::uint64_t position() const { return sequence_.position; }
+  [[nodiscard]] std::span<const Token> tokens() const { return sequence_.tokens; }
+
+  /// Throws as `check_usable` does.
+  [[nodiscard]] const Sequence& sequence() const;
+
+  /// The positions that it can still take, or `endless`.
+  [[nodiscard]] std::size_t room() const {
+    const std::size_t limit = std::min(plan().context, plan().needs.limits.positions);
+    return limit == endless ? endless : limit - static_cast<std::size_t>(position());
+  }
+
+  [[nodiscard]] Sequence new_sequence() const;
+
+  /// In place of its own. It comes from `new_sequence`.
+  void adopt(Sequence sequence);
+
+  [[nodiscard]] Runner fork() const;
+
+  /// Throws unless `rows` more tokens or rows can be fed.
+  void check_input(const void* in, std::size_t rows, const ForwardOptions& options) const;
+
+  /// Feeds `rows` tokens or rows, and writes the results of the last `wanted`.
+  void forward(const void* in, std::size_t rows, float* out, std::size_t wanted, const ForwardOptions& options);
+
+  /// Starts anew, with the keys and values of this source. Of `kind` only the width counts.
+  void set_source(InputKind kind, const void* source, std::size_t rows, const ForwardOptions& options);
+
+  void rewind(std::uint64_t count);
+
+  /// Brings the states to the sequence's end, after a rewind or a pass that threw. Progress stays at 0 of `total`.
+  void replay(const ForwardOptions& options, std::size_t total);
+
+  // What comes before and after a pass over new rows. A batch runs the pass itself.
+  Segment begin_rows(std::size_t rows, std::span<const std::uint8_t> mask = {}, std::span<const Token> types = {});
+  void end_rows(const std::byte* in, std::size_t rows, const Observer* observer);
+
+  /// For a predictor that is shown the next token ahead of its pass.
+  Segment peek_row();
+
+ private:
+  /// Chooses the whole sequences of the next pass, and returns their rows.
+  std::size_t gather_sequences(std::span<const std::size_t>& lengths, std::size_t done, const ForwardOptions& options);
+
+  void check_source(InputKind kind, const void* source, std::size_t rows, const ForwardOptions& options) const;
+
+  Sequence sequence_;
+  std::vector<Segment> segments_;
+};
+
+}  // namespace gatefold::detail
+
+#ifndef GATEFOLD_COMPILED_CORE
+#include "runner-inl.hpp"
+#endif
