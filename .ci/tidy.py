@@ -94,11 +94,10 @@ def main() -> int:
         built = [source for source in flags if any(map(source.is_relative_to, tops))]
         return list(dict.fromkeys(flag for source in built for flag in flags[source]))
 
-    includes = "".join(re.findall(r"#include .*\n", "".join(part.read_text(encoding="utf-8") for part in library)))
     program_flags = [flag for flag in flags_in("examples", "benchmarks") if flag not in COMPILED]
     units = {
         "all_tests.cpp": (unit_of(tests), [*flags_in("tests"), f"-isystem{ROOT / 'include'}"]),
-        "all_programs.cpp": (includes + unit_of(programs), [*program_flags, *CONSUMER]),
+        "all_programs.cpp": (unit_of(programs), [*program_flags, *CONSUMER]),
     }
     jobs: list[tuple[Path, list[str]]] = []
     for name, (text, unit_flags) in units.items():
