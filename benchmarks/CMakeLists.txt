@@ -16,9 +16,14 @@ add_executable(limits limits.cpp)
 target_link_libraries(limits PRIVATE gatefold::gatefold gatefold_warnings)
 target_compile_options(limits PRIVATE -march=native)
 
+# The next two take long to compile, so they are built only when they are named.
+add_executable(small_networks EXCLUDE_FROM_ALL small_networks.cpp)
+target_link_libraries(small_networks PRIVATE gatefold_compiled gatefold_warnings)
+target_compile_options(small_networks PRIVATE -march=native)
+
 find_package(Eigen3 3.4 CONFIG QUIET)
 if(Eigen3_FOUND)
-  add_executable(small_layer small_layer.cpp)
+  add_executable(small_layer EXCLUDE_FROM_ALL small_layer.cpp)
   target_link_libraries(small_layer PRIVATE gatefold_compiled gatefold_warnings Eigen3::Eigen)
   # g++ 12 warns about Eigen's loops, and about the deliberately undefined vectors inside its own AVX-512 intrinsics.
   target_compile_options(small_layer PRIVATE -march=native

@@ -51,6 +51,19 @@ foreach(folder IN ITEMS core kernels tensor module nn moe runtime io checkpoint 
   set_tests_properties(${folder} PROPERTIES FAIL_REGULAR_EXPRESSION "test cases: +0 " LABELS suite)
 endforeach()
 
+# Fixed-size code exists only in an optimised file, and follows that file's flags. So its tests are a program of their own.
+add_executable(gatefold_step_tests steps/watchdog.cpp support/allocations.cpp)
+add_test_unit(gatefold_step_tests step steps)
+target_link_libraries(gatefold_step_tests PRIVATE test_main)
+if(NOT MSVC)
+  set_source_files_properties("${CMAKE_CURRENT_BINARY_DIR}/step_tests.cpp" PROPERTIES
+    COMPILE_OPTIONS "-O1;$<$<NOT:$<BOOL:${CMAKE_CROSSCOMPILING}>>:-march=native>;$<$<CXX_COMPILER_ID:GNU>:-O2>")
+endif()
+target_link_options(gatefold_step_tests PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--wrap=pthread_mutex_lock>)
+add_dependencies(gatefold_tests gatefold_step_tests)
+add_test(NAME steps COMMAND gatefold_step_tests)
+set_tests_properties(steps PROPERTIES LABELS suite)
+
 if(GATEFOLD_FUZZ)
   add_executable(fuzz fuzz/targets.cpp fuzz/fuzzer.cpp)
   target_link_libraries(fuzz PRIVATE tiny_models)

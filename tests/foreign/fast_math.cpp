@@ -90,9 +90,24 @@ void check_chunks() {
   }
 }
 
+void check_steps() {
+  gf::Stack<gf::GRU<6, 12>, gf::RMSNorm<12>, gf::MoE<gf::TopKRouter<12, 5, 2>, gf::SwiGLU<12, 8>>> network;
+  gf::seed(network, 1);
+  std::vector<float> rows(50 * 6);
+  for (std::size_t at = 0; at < rows.size(); ++at) rows[at] = static_cast<float>(at * at % 17) - 8;
+  gf::Observer idle;  // which keeps a session from fixed-size code
+  const auto expected = gf::run(network, rows, {.observer = &idle});
+  std::vector<float> found(expected.size());
+  gf::Session session{network, {.threads = 1}};
+  session.forward_into(rows, found);
+  expect(session.uses_steps() && std::memcmp(found.data(), expected.data(), found.size() * sizeof(float)) == 0,
+         "fixed-size code gives other bits");
+}
+
 }  // namespace
 
 int main() {
+  check_steps();
   check_sampler();
   check_spoiled_weights();
   check_chunks();

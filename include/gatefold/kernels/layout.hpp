@@ -28,6 +28,9 @@ constexpr std::size_t matrix_bytes(Format format, std::size_t rows, std::size_t 
   return divide_up(rows, panel_rows) * panel_bytes(format, columns);
 }
 
+/// Up to so many columns mean a small layer. An f32 product then sums the even and the odd ones apart.
+inline constexpr std::size_t short_columns = 256;
+
 /// What a product takes its inputs as. The last two are `InputBlock`s.
 enum class InputForm : std::uint8_t { floats, bf16, quantized, rotated };
 

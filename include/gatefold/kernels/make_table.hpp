@@ -1,20 +1,10 @@
 // Fills the table of kernels for the best architecture that this translation unit's flags allow.
 #pragma once
 
-// g++ 12 warns about the deliberately undefined vectors inside its own AVX-512 intrinsics.
-#if defined(__GNUC__) && !defined(__clang__)
-#pragma GCC diagnostic push
-#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
-#pragma GCC diagnostic ignored "-Wuninitialized"
-#endif
-
-// Under -ffast-math g++ would reorder sums, each tile's in another way. core/begin_headers.inc sees to clang.
-#if defined(__GNUC__) && !defined(__clang__) && (defined(__ASSOCIATIVE_MATH__) || __FINITE_MATH_ONLY__)
-#define GATEFOLD_RESTORES_FAST_MATH
-#pragma GCC push_options
-#pragma GCC optimize("no-fast-math")
-#endif
-
+#include "native.hpp"
+//
+#include "begin_kernels.inc"
+//
 #include "attention/online_softmax.hpp"
 #include "gemm/bf16_tiles.hpp"
 #include "gemm/product.hpp"
@@ -27,6 +17,7 @@ namespace gatefold::detail::simd {
 template <class A>
 constexpr Kernels plain_kernels(const char* name) {
   return {.name = name,
+          .arithmetic = arithmetic<A>,
           .with_bf16 = nullptr,
           .with_amx = nullptr,
           .with_amx_int8 = nullptr,
@@ -92,39 +83,6 @@ constexpr Kernels kernels_for(const char* name) {
   return table;
 }
 
-#if defined(__AVX512BW__) && defined(__AVX512DQ__) && defined(__AVX512VNNI__)
-using Native = xsimd::avx512vnni<xsimd::avx512bw>;
-constexpr const char* native_name = "avx512-vnni";
-#elif defined(__AVX512BW__) && defined(__AVX512DQ__)
-using Native = xsimd::avx512bw;
-constexpr const char* native_name = "avx512";
-#elif defined(__AVX2__) && defined(__FMA__) && defined(__F16C__) && defined(__AVXVNNI__)
-using Native = xsimd::avxvnni;
-constexpr const char* native_name = "avx-vnni";
-#elif defined(__AVX2__) && defined(__FMA__) && defined(__F16C__)
-using Native = xsimd::fma3<xsimd::avx2>;
-constexpr const char* native_name = "avx2";
-#elif defined(__SSE2__) || defined(_M_X64)
-using Native = xsimd::sse2;
-constexpr const char* native_name = "sse2";
-#elif XSIMD_WITH_NEON64 && defined(__ARM_FEATURE_DOTPROD)
-using Native = NeonDot;
-constexpr const char* native_name = "neon-dot";
-#elif XSIMD_WITH_NEON64
-using Native = xsimd::neon64;
-constexpr const char* native_name = "neon";
-#else
-using Native = xsimd::default_arch;
-constexpr const char* native_name = "generic";
-#endif
-
 }  // namespace gatefold::detail::simd
 
-#if defined(__GNUC__) && !defined(__clang__)
-#pragma GCC diagnostic pop
-#endif
-
-#ifdef GATEFOLD_RESTORES_FAST_MATH
-#pragma GCC pop_options
-#undef GATEFOLD_RESTORES_FAST_MATH
-#endif
+#include "end_kernels.inc"

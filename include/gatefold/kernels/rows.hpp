@@ -26,17 +26,33 @@ Floats<A> times_sigmoid(Floats<A> x, Floats<A> y) {
   return xsimd::select(y < -64.0F, Floats<A>(0.0F), x) / (1.0F + exp<A>(-y));
 }
 
+/// A rational function with a relative error of 2e-8, fitted up to 9. With rounding it is within 4e-7, and never
+/// beyond ±1. It is arranged for a short chain of instructions, which is what a recurrent layer waits for.
+template <class A>
+Floats<A> tanh(Floats<A> x) {
+  const Floats<A> square = multiply_add<A>(x, x, 1e-12F);  // the addend keeps its powers from becoming subnormal
+  const Floats<A> fourth = square * square;
+  const Floats<A> above = multiply_add<A>(polynomial<A>(square, 0.0034989962F, 2.06612646e-5F, 1.34198249e-8F), fourth,
+                                          polynomial<A>(square, 1.0F, 0.133839804F));
+  const Floats<A> below = multiply_add<A>(polynomial<A>(square, 0.0258902068F, 3.29103858e-4F, 7.80473057e-7F), fourth,
+                                          polynomial<A>(square, 1.0F, 0.467173019F));
+  const Floats<A> one = (x & Floats<A>(-0.0F)) | Floats<A>(1.0F);
+  return xsimd::select(square > 7.9F * 7.9F, one, x * above / below);
+}
+
+template <class A>
+Floats<A> activated(Activation f, Floats<A> x) {
+  if (f == Activation::relu) return xsimd::select(x < 0.0F, Floats<A>(0.0F), x);
+  if (f == Activation::gelu) return gelu<A>(x);
+  if (f == Activation::tanh) return tanh<A>(x);
+  return times_sigmoid<A>(f == Activation::sigmoid ? Floats<A>(1.0F) : x,
+                          f == Activation::gelu_tanh ? x * polynomial<A>(x * x, 1.595769122F, 0.0713548163F) : x);
+}
+
 template <class A>
 void activate(Activation f, const float* gate, float* values, std::size_t size) {
   for (std::size_t at = 0; at < size; at += lanes<A>) {
-    Floats<A> x = load<A>((gate != nullptr ? gate : values) + at, size - at);
-    if (f == Activation::relu) {
-      x = xsimd::select(x < 0.0F, Floats<A>(0.0F), x);
-    } else if (f == Activation::gelu) {
-      x = gelu<A>(x);
-    } else {
-      x = times_sigmoid<A>(x, f == Activation::silu ? x : x * polynomial<A>(x * x, 1.595769122F, 0.0713548163F));
-    }
+    Floats<A> x = activated<A>(f, load<A>((gate != nullptr ? gate : values) + at, size - at));
     if (gate != nullptr) x *= load<A>(values + at, size - at);
     store<A>(x, values + at, size - at);
   }
@@ -85,13 +101,16 @@ void layer_norm(const float* row, const float* weight, const float* bias, float 
   if (bias != nullptr) add_scaled<A>(out, bias, 1.0F, out, size);
 }
 
+/// Of one vector, whose unused lanes hold minus infinity. A router's weights thus stay in a register.
+template <class A>
+Floats<A> softmax_of_lanes(Floats<A> x) {
+  const Floats<A> powers = exp<A>(x - Isa<A>::largest(x));
+  return powers * (1.0F / xsimd::reduce_add(powers));
+}
+
 template <class A>
 void softmax(const float* row, float* out, std::size_t size) {
-  if (size <= lanes<A>) {  // as for a router's weights, which here stay in a register
-    const Floats<A> all = load<A>(row, size, minus_infinity);
-    const Floats<A> powers = exp<A>(all - xsimd::reduce_max(all));
-    return store<A>(powers * (1.0F / xsimd::reduce_add(powers)), out, size);
-  }
+  if (size <= lanes<A>) return store<A>(softmax_of_lanes<A>(load<A>(row, size, minus_infinity)), out, size);
   Floats<A> largest(minus_infinity);
   for (std::size_t at = 0; at < size; at += lanes<A>) {
     largest = xsimd::max(largest, load<A>(row + at, size - at, minus_infinity));

@@ -15,6 +15,8 @@ enum class Activation : std::uint8_t {  // packed files hold these numbers
   silu,                                 ///< x / (1 + exp(-x))
   gelu,                                 ///< x (1 + erf(x / √2)) / 2
   gelu_tanh,                            ///< x (1 + tanh(√(2 / π) (x + 0.044715 x³))) / 2
+  tanh,                                 ///< tanh(x)
+  sigmoid,                              ///< 1 / (1 + exp(-x))
 };
 
 namespace detail {
@@ -89,6 +91,9 @@ struct AttentionTile {
 struct Kernels {
   /// The name of the SIMD path.
   const char* name;
+
+  /// Paths with the same number give the same bits in f32. It is never 0.
+  std::uint8_t arithmetic;
 
   /// The same path with AVX512-BF16, with AMX for bf16, and with AMX for int8 too, or null. Not every CPU that runs
   /// this path has them.

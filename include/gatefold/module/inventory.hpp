@@ -40,7 +40,7 @@ struct Parameter {
   [[nodiscard]] bool present() const { return matrix != nullptr ? matrix->memory != nullptr : values != nullptr; }
   [[nodiscard]] bool is_expert_matrix() const { return of_expert && matrix != nullptr; }
   [[nodiscard]] bool offloaded() const { return matrix != nullptr && matrix->offloaded; }
-  [[nodiscard]] std::size_t columns() const { return shape.back(); }
+  [[nodiscard]] std::size_t columns() const { return matrix != nullptr ? size() / shape.front() : shape.back(); }
   [[nodiscard]] std::size_t size() const {
     std::size_t product = 1;
     for (const std::size_t extent : shape) product *= extent;

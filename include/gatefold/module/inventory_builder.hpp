@@ -43,7 +43,8 @@ class InventoryBuilder {
   /// How many numbered parts, from `first` on, the checkpoint has under this name.
   [[nodiscard]] std::size_t known_parts(std::size_t first) const;
 
-  void matrix(MatrixData& data);
+  /// Unless `taps` is 0, the columns are listed as two axes, of which that is the last.
+  void matrix(MatrixData& data, std::size_t taps);
   void parameter(std::span<const std::size_t> shape, float* values, void* optional = nullptr,
                  Parameter::Create create = nullptr);
   void setting(void* place, double (*load)(const void*), void (*store)(void*, double));
@@ -103,12 +104,16 @@ GATEFOLD_INLINE InventoryBuilder::~InventoryBuilder() = default;
   return count;
 }
 
-[[gnu::noinline]] GATEFOLD_INLINE void InventoryBuilder::matrix(MatrixData& data) {
+[[gnu::noinline]] GATEFOLD_INLINE void InventoryBuilder::matrix(MatrixData& data, std::size_t taps) {
   std::vector<std::size_t> shape{data.rows, data.columns};
+  if (taps != 0) {
+    if (data.columns % taps != 0) fail<MismatchError>(name_, " has ", data.columns, " columns, for ", taps, " taps");
+    shape = {data.rows, data.columns / taps, taps};
+  }
   if (data.rows == 0 || data.columns == 0) {
     complete(shape);
     data.rows = shape[0];
-    data.columns = shape[1];
+    data.columns = shape[1] * std::max<std::size_t>(taps, 1);
   }
   inventory.parameters.push_back({name_, std::move(shape), &data});
 }

@@ -16,6 +16,7 @@
 #include "pass.hpp"
 #include "plan.hpp"
 #include "sizes.hpp"
+#include "step.hpp"
 #include "traits.hpp"
 
 namespace gatefold {

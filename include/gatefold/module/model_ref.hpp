@@ -42,6 +42,7 @@ struct ModelRef : PartsRef {
   InputKind input{};
   std::size_t output_width = 0;
   bool gives_logits = false;  ///< and so `forward` can be asked for fewer rows than it is given
+  bool fixed_size = false;    ///< see `is_fixed_size`
   Run forward = nullptr;
 
   // Of an encoder-decoder.
@@ -74,6 +75,7 @@ ModelRef ref_to(const Model& model) {
   ref.input = Layer<Model> ? InputKind{.width = sizes.input_width} : InputKind{.vocabulary = sizes.vocabulary};
   ref.output_width = sizes.output_width;
   ref.gives_logits = traits_of<Model>.language_model;
+  ref.fixed_size = is_fixed_size<Model>;
   ref.forward = [](const void* erased, const void* in, std::size_t rows, InputKind kind, RowSpan<float> out,
                    Pass pass) {
     Output<Model::output_width> result(out.data, {out.rows, out.width});

@@ -29,12 +29,17 @@ class ModelWatch {
 
   /// Throws `InputError`.
   void check() const {
-    bool holds = !watches_.empty() || tensor_ == nullptr || !is_empty_(tensor_);
-    for (const MoveDetector::Watch& one : watches_) holds &= one.holds();
-    if (!holds) fail<InputError>("the model was moved, assigned to or destroyed; make a new session where it is now");
+    if (watches_.empty() && tensor_ != nullptr && is_empty_(tensor_)) refuse();
+    for (const MoveDetector::Watch& one : watches_) {
+      if (!one.holds()) refuse();
+    }
   }
 
  private:
+  [[noreturn]] static void refuse() {
+    fail<InputError>("the model was moved, assigned to or destroyed; make a new session where it is now");
+  }
+
   std::vector<MoveDetector::Watch> watches_;
   std::vector<std::shared_ptr<const void>> kept_;
   const void* tensor_ = nullptr;

@@ -53,6 +53,7 @@ struct PassState {
   std::optional<std::size_t> entry_layer{};
   std::size_t layer = 0;
   bool inside_layer = false;  ///< a stack within a layer has no indices of its own
+  bool plain = false;         ///< all weights are f32, and nothing watches or changes what the layers do
 
   /// Which of `rows` rows is number `index` of the `count` whose results are read.
   [[nodiscard]] std::size_t wanted_row(std::size_t index, std::size_t count, std::size_t rows) const {
@@ -69,7 +70,21 @@ struct PassState {
 
   /// The index of a layer's state, which it may use once in a pass. `type` is as in `StateSpec`.
   [[nodiscard]] std::size_t claim_state(const void* owner, const void* type) const {
-    const char* what = type == nullptr ? "an attention layer" : "a layer with a State";
+    const std::size_t index = find_state(owner, type);
+    if (!states[index].of_source && std::exchange(used_states[index], true)) refuse_second_use(type);
+    return index;
+  }
+
+  [[noreturn]] static void refuse_second_use(const void* type) {
+    fail<InputError>(owner_kind(type), " has one cache, but runs twice in a pass");
+  }
+
+  static const char* owner_kind(const void* type) {
+    return type == nullptr ? "an attention layer" : "a layer with a State";
+  }
+
+  [[nodiscard]] std::size_t find_state(const void* owner, const void* type) const {
+    const char* what = owner_kind(type);
     if (!positions.empty()) fail<MismatchError>(what, " needs every row, so it cannot be part of an expert or a head");
     std::size_t index = 0;
     while (index < states.size() && (states[index].layer != owner || states[index].type != type)) ++index;
@@ -77,8 +92,6 @@ struct PassState {
       fail<InputError>(what, " has no cache in this session: the model was moved or assigned to since, ",
                        "or the layer's owner does not show it in visit()");
     }
-    if (!states[index].of_source && std::exchange(used_states[index], true))
-      fail<InputError>(what, " has one cache, but runs twice in a pass");
     return index;
   }
 };

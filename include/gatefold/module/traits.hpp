@@ -8,7 +8,7 @@ namespace gatefold {
 
 /// A layer or a router declares its traits as `static constexpr gf::Traits<Self> traits{…}`.
 ///
-/// The first four describe its own `forward`, so a class that derives from it does not inherit them.
+/// The first five describe its own `forward`, so a class that derives from it does not inherit them.
 template <class Self>
 struct Traits {
   /// What a checkpoint calls it, such as "Attention". Loading insists that kinds agree, except that a part with no kind
@@ -20,6 +20,9 @@ struct Traits {
   bool wanted_rows = false;
   /// `FeedForward network() const` describes all that `forward` does. A MoE layer runs such experts in one fused step.
   bool feed_forward = false;
+  /// `FixedRow<output_width> step(const FixedRow<input_width>&, Step&) const` gives the bits of `forward` for one row.
+  /// A router has `Choice<top_k> step(…)`. A small layer then compiles to fixed-size code; see `runs_in_steps`.
+  bool step = false;
 
   /// The rows of one call must not be divided into chunks, as for a router that compares them with each other.
   bool whole_calls = false;

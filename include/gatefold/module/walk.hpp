@@ -123,6 +123,14 @@ class Walk {
       walk.list_->leave(outside);
     }
 
+    template <IsMatrix Member, class Owner>
+    void operator()(std::string_view name, Member Owner::* member, auto taps) {
+      walk.list_->show(first_shown, name, &(layer.*member));
+      const std::size_t outside = walk.list_->enter(name);
+      walk.add_matrix((layer.*member).storage(), std::invoke(taps, layer));
+      walk.list_->leave(outside);
+    }
+
     void constant(std::string_view name, std::size_t value) { walk.list_->attribute(name, value); }
     void size(std::string_view name, auto of_layer) { constant(name, std::invoke(of_layer, layer)); }
 
@@ -223,8 +231,8 @@ class Walk {
     }
   }
 
-  void add_matrix(MatrixData& matrix) {
-    list_->matrix(matrix);
+  void add_matrix(MatrixData& matrix, std::size_t taps = 0) {
+    list_->matrix(matrix, taps);
     if (plan_ != nullptr) reserve_for_part(multiply_scratch(plan_->rows, matrix.columns, max_projections));
   }
 

@@ -10,7 +10,9 @@
 
 #include "../module/expert_bank.hpp"
 #include "../module/layer.hpp"
+#include "../nn/functional/fixed_rows.hpp"
 #include "../nn/functional/rows.hpp"
+#include "choice.hpp"
 #include "experts.hpp"
 #include "mix_experts.hpp"
 #include "routing.hpp"
@@ -39,7 +41,9 @@ class MoE : public Counted<MoE<R, Expert, Shared>> {
   static constexpr std::size_t input_width = Expert::input_width;
   static constexpr std::size_t output_width = Expert::output_width;
   static constexpr Traits<MoE> traits{
-      .kind = "MoE", .row_wise = traits_of<R>.row_wise && traits_of<Expert>.row_wise && traits_of<Shared>.row_wise};
+      .kind = "MoE",
+      .row_wise = traits_of<R>.row_wise && traits_of<Expert>.row_wise && traits_of<Shared>.row_wise,
+      .step = has_step<R> && has_step<Expert> && has_step<Added> && traits_of<Expert>.row_wise};
 
   R router;                                       ///< chooses the experts
   Experts<Expert, R::experts, R::top_k> experts;  ///< a range with `size` and `operator[]`
@@ -71,6 +75,19 @@ class MoE : public Counted<MoE<R, Expert, Shared>> {
   void forward(Input<input_width> x, Output<output_width> y, Pass pass) const {
     mix(x, y, pass);
     if constexpr (Layer<Shared>) add_scaled(y, pass.apply(shared, x), 1, y, pass);
+  }
+
+  /// See `Traits::step`.
+  FixedRow<output_width> step(const FixedRow<input_width>& x, Step& step) const {
+    if (bank || !step.is_plain()) return step.forward(*this, x);
+    const Choice<R::top_k> choice = router.step(x, step);
+    FixedRow<output_width> y;
+#pragma GCC unroll 2
+    for (std::size_t slot = 0; slot < R::top_k; ++slot) {
+      if (choice.is_used(slot)) y = add_scaled(y, experts[choice.experts[slot]].step(x, step), choice.weights[slot]);
+    }
+    if constexpr (Layer<Shared>) y = y + shared.step(x, step);
+    return y;
   }
 
  private:

@@ -6,6 +6,7 @@
 #include "../core/finite.hpp"
 #include "../nn/functional/rows.hpp"
 #include "../nn/linear.hpp"
+#include "choice.hpp"
 #include "routing.hpp"
 
 namespace gatefold {
@@ -20,7 +21,8 @@ class TopKRouter : public Counted<TopKRouter<Width, Experts, K>> {
   static constexpr std::size_t input_width = Width;
   static constexpr std::size_t experts = Experts;  ///< to choose from
   static constexpr std::size_t top_k = K;          ///< chosen, unless the session says otherwise
-  static constexpr Traits<TopKRouter> traits{.kind = "TopKRouter", .row_wise = true};
+  static constexpr Traits<TopKRouter> traits{
+      .kind = "TopKRouter", .row_wise = true, .step = Experts <= max_fixed_width && K != dynamic};
 
   Linear<Width, Experts, Precision::kept> gate;  ///< gives the logits
   bool renormalize = true;                       ///< divide the kept weights by their sum
@@ -56,6 +58,19 @@ class TopKRouter : public Counted<TopKRouter<Width, Experts, K>> {
     softmax_rows(shares, pass);
     for (std::size_t at = 0; at < routing.weights.size(); ++at)
       weights.data[at] = shares[at / weights.width][routing.experts.data()[at]];
+  }
+
+  /// See `Traits::step`.
+  Choice<K> step(const FixedRow<Width>& x, Step& step) const {
+    const FixedRow<Experts> logits = gate.step(x, step);
+    Choice<K> choice = choose<K>(logits);
+    if (renormalize) {
+      softmax(FixedRow<K>(choice.weights)).copy_to(choice.weights);
+    } else {
+      const FixedRow<Experts> shares = softmax(logits);
+      for (std::size_t slot = 0; slot < K; ++slot) choice.weights[slot] = shares[choice.experts[slot]];
+    }
+    return choice;
   }
 
  private:

@@ -7,6 +7,7 @@
 
 #include "../module/forward.hpp"
 #include "../module/layer.hpp"
+#include "functional/fixed_rows.hpp"
 #include "functional/rows.hpp"
 
 namespace gatefold {
@@ -38,8 +39,10 @@ class ResidualBlock : public Counted<ResidualBlock<Order, Norm, Attn, Ffn, Cross
  public:
   static constexpr std::size_t input_width = width;
   static constexpr std::size_t output_width = width;
-  static constexpr Traits<ResidualBlock> traits{.kind = norm_first ? "PreNormBlock" : "PostNormBlock",
-                                                .wanted_rows = true};
+  static constexpr Traits<ResidualBlock> traits{
+      .kind = norm_first ? "PreNormBlock" : "PostNormBlock",
+      .wanted_rows = true,
+      .step = has_step<Norm> && has_step<Attn> && has_step<Ffn> && !has_cross};
 
   Norm attention_norm;                                      ///< of the first branch
   Attn attention;                                           ///< the first branch
@@ -79,9 +82,27 @@ class ResidualBlock : public Counted<ResidualBlock<Order, Norm, Attn, Ffn, Cross
     if constexpr (has_cross) add_branch(cross_norm, cross_attention, y, y, pass);
   }
 
+  /// See `Traits::step`.
+  FixedRow<width> step(const FixedRow<width>& x, Step& step) const {
+    return step_branch(ffn_norm, ffn, step_branch(attention_norm, attention, x, step), step);
+  }
+
  private:
   template <class Branch>
+  FixedRow<width> step_branch(const Norm& norm, const Branch& branch, const FixedRow<width>& x, Step& step) const {
+    if constexpr (norm_first) {
+      return add_scaled(x, branch.step(norm.step(x, step), step), residual_scale);
+    } else {
+      return norm.step(add_scaled(x, branch.step(x, step), residual_scale), step);
+    }
+  }
+
+  template <class Branch>
   void add_branch(const Norm& norm, const Branch& branch, Input<width> x, Output<width>& y, Pass pass) const {
+    if constexpr (runs_in_steps<Norm> && runs_in_steps<Branch>) {
+      const auto row = [&](const FixedRow<width>& in, Step& step) { return step_branch(norm, branch, in, step); };
+      if (x.shape() == y.shape() && steps_pay<Branch>(x.shape()[0], pass)) return for_each_step<width>(x, y, pass, row);
+    }
     if constexpr (norm_first) {
       pass.begin_work("norm");
       const auto normed = pass.apply(norm, x);

@@ -23,7 +23,8 @@ class FFN : public Counted<FFN<Width, Hidden, F>> {
   static constexpr std::size_t input_width = Width;
   static constexpr std::size_t hidden_width = Hidden;  ///< as given
   static constexpr std::size_t output_width = Width;
-  static constexpr Traits<FFN> traits{.kind = built_in ? "FFN" : "", .row_wise = true, .feed_forward = true};
+  static constexpr Traits<FFN> traits{
+      .kind = built_in ? "FFN" : "", .row_wise = true, .feed_forward = true, .step = Hidden <= max_fixed_width};
 
   Linear<Width, Hidden> up;    ///< what goes through the activation
   Linear<Hidden, Width> down;  ///< back to the input's width
@@ -54,14 +55,23 @@ class FFN : public Counted<FFN<Width, Hidden, F>> {
     pass.begin_work("feed-forward");
     feed_forward(x, network(), y, pass);
   }
+
+  /// See `Traits::step`.
+  FixedRow<Width> step(const FixedRow<Width>& x, Step& step) const {
+    if constexpr (built_in) {
+      if (activation != F) return step.forward(*this, x);
+    }
+    return down.step(activate(built_in ? F : activation, up.step(x, step)), step);
+  }
 };
 
 /// y = down(F(gate x) · up x), with `F` as in `FFN`.
 template <std::size_t Width, std::size_t Hidden, ActivationFunction auto F>
 class GLU : public Counted<GLU<Width, Hidden, F>> {
   using Function = std::remove_const_t<decltype(F)>;
+  static constexpr bool built_in = std::same_as<Function, Activation>;
   static constexpr std::string_view kind = [] {
-    if constexpr (std::same_as<Function, Activation>) return F == Activation::silu ? "SwiGLU" : "GLU";
+    if constexpr (built_in) return F == Activation::silu ? "SwiGLU" : "GLU";
     return "";
   }();
 
@@ -69,7 +79,8 @@ class GLU : public Counted<GLU<Width, Hidden, F>> {
   static constexpr std::size_t input_width = Width;
   static constexpr std::size_t hidden_width = Hidden;  ///< as given
   static constexpr std::size_t output_width = Width;
-  static constexpr Traits<GLU> traits{.kind = kind, .row_wise = true, .feed_forward = true};
+  static constexpr Traits<GLU> traits{
+      .kind = kind, .row_wise = true, .feed_forward = true, .step = Hidden <= max_fixed_width};
 
   Linear<Width, Hidden> gate;  ///< what goes through the activation
   Linear<Width, Hidden> up;    ///< what that is multiplied by
@@ -101,6 +112,15 @@ class GLU : public Counted<GLU<Width, Hidden, F>> {
   void forward(Input<Width> x, Output<Width> y, Pass pass) const {
     pass.begin_work("feed-forward");
     feed_forward(x, network(), y, pass);
+  }
+
+  /// See `Traits::step`.
+  FixedRow<Width> step(const FixedRow<Width>& x, Step& step) const {
+    if constexpr (built_in) {
+      if (activation != F) return step.forward(*this, x);
+    }
+    const auto gates = gate.step(x, step);
+    return down.step(activate(built_in ? F : activation, up.step(x, step), gates), step);
   }
 };
 

@@ -13,7 +13,7 @@ template <std::size_t Width>
 struct Identity : Counted<Identity<Width>> {
   static constexpr std::size_t input_width = Width;
   static constexpr std::size_t output_width = Width;
-  static constexpr Traits<Identity> traits{.kind = "Identity", .row_wise = true};
+  static constexpr Traits<Identity> traits{.kind = "Identity", .row_wise = true, .step = true};
 
   Size<Width> width{};  ///< set it if it is dynamic
 
@@ -27,6 +27,9 @@ struct Identity : Counted<Identity<Width>> {
       fail<MismatchError>("Identity maps the width ", x.shape()[1], " to ", y.shape()[1]);
     std::copy_n(x.data(), checked_rows(x, y) * x.shape()[1], y.data());
   }
+
+  /// See `Traits::step`.
+  FixedRow<Width> step(const FixedRow<Width>& x, Step& /*step*/) const { return x; }
 };
 
 }  // namespace gatefold

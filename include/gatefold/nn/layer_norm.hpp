@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "../module/layer.hpp"
+#include "functional/fixed_rows.hpp"
 #include "functional/rows.hpp"
 
 namespace gatefold {
@@ -17,7 +18,7 @@ class LayerNorm : public Counted<LayerNorm<Width>> {
  public:
   static constexpr std::size_t input_width = Width;
   static constexpr std::size_t output_width = Width;
-  static constexpr Traits<LayerNorm> traits{.kind = "LayerNorm", .row_wise = true};
+  static constexpr Traits<LayerNorm> traits{.kind = "LayerNorm", .row_wise = true, .step = true};
 
   double epsilon = 1e-5;  ///< keeps a constant row finite
 
@@ -37,6 +38,11 @@ class LayerNorm : public Counted<LayerNorm<Width>> {
   /// Each row on its own. `y` may be `x`.
   void forward(Input<Width> x, Output<Width> y, Pass pass) const {
     layer_norm_rows(x, weight_, bias_, epsilon, y, pass);
+  }
+
+  /// See `Traits::step`.
+  FixedRow<Width> step(const FixedRow<Width>& x, Step& /*step*/) const {
+    return layer_norm(x, weight_, bias_, epsilon);
   }
 
  private:

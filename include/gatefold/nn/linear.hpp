@@ -8,6 +8,7 @@
 
 #include "../module/adapter.hpp"
 #include "../module/layer.hpp"
+#include "functional/fixed_rows.hpp"
 #include "functional/linear.hpp"
 
 namespace gatefold {
@@ -18,7 +19,7 @@ class Linear : public Counted<Linear<In, Out, P>> {
  public:
   static constexpr std::size_t input_width = In;
   static constexpr std::size_t output_width = Out;
-  static constexpr Traits<Linear> traits{.kind = "Linear", .row_wise = true};
+  static constexpr Traits<Linear> traits{.kind = "Linear", .row_wise = true, .step = true};
 
   std::shared_ptr<const Adapter> adapter;  ///< if set, it adds to y
 
@@ -40,6 +41,11 @@ class Linear : public Counted<Linear<In, Out, P>> {
 
   /// Runs on all threads.
   void forward(Input<In> x, Output<Out> y, Pass pass) const { linear(x, ref(), y, pass); }
+
+  /// See `Traits::step`.
+  FixedRow<Out> step(const FixedRow<In>& x, Step& step) const {
+    return adapter ? step.forward(*this, x) : linear(x, weight_, bias_, step);
+  }
 
  private:
   Matrix<Out, In, P> weight_;

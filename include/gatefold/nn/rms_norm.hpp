@@ -6,6 +6,7 @@
 #include <span>
 
 #include "../module/layer.hpp"
+#include "functional/fixed_rows.hpp"
 #include "functional/rows.hpp"
 
 namespace gatefold {
@@ -16,7 +17,7 @@ class RMSNorm : public Counted<RMSNorm<Width>> {
  public:
   static constexpr std::size_t input_width = Width;
   static constexpr std::size_t output_width = Width;
-  static constexpr Traits<RMSNorm> traits{.kind = "RMSNorm", .row_wise = true};
+  static constexpr Traits<RMSNorm> traits{.kind = "RMSNorm", .row_wise = true, .step = true};
 
   double epsilon = 1e-6;  ///< keeps a row of zeros finite
 
@@ -34,6 +35,9 @@ class RMSNorm : public Counted<RMSNorm<Width>> {
 
   /// Each row on its own. `y` may be `x`.
   void forward(Input<Width> x, Output<Width> y, Pass pass) const { rms_norm_rows(x, weight_, epsilon, y, pass); }
+
+  /// See `Traits::step`.
+  FixedRow<Width> step(const FixedRow<Width>& x, Step& /*step*/) const { return rms_norm(x, weight_, epsilon); }
 
   /// Normalises each run of `Width` values in place, such as each head of a row.
   void normalize_runs(std::span<float> values, const Pass& pass) const {

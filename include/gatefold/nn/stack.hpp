@@ -22,7 +22,7 @@ class Repeat : public Counted<Repeat<Count, L>> {
   static constexpr std::size_t input_width = width;
   static constexpr std::size_t output_width = width;
   static constexpr std::size_t depth = size_product(Count, depth_of<L>());  ///< layers, counted through nested stacks
-  static constexpr Traits<Repeat> traits{.wanted_rows = true, .stack = true};
+  static constexpr Traits<Repeat> traits{.wanted_rows = true, .step = has_step<L>, .stack = true};
 
   Repeat() = default;
 
@@ -64,6 +64,13 @@ class Repeat : public Counted<Repeat<Count, L>> {
     }
   }
 
+  /// See `Traits::step`.
+  FixedRow<width> step(const FixedRow<width>& x, Step& step) const {
+    FixedRow<width> row = x;
+    for (const L& layer : layers_) row = layer.step(row, step);
+    return row;
+  }
+
  private:
   LayerList<L, Count> layers_;
 };
@@ -94,7 +101,7 @@ class Stack : public Counted<Stack<Parts...>> {
   static constexpr std::size_t output_width = Part<last>::output_width;
   /// Layers, counted through nested stacks.
   static constexpr std::size_t depth = ((depth_of<Parts>() == dynamic) || ...) ? dynamic : (depth_of<Parts>() + ...);
-  static constexpr Traits<Stack> traits{.wanted_rows = true, .stack = true};
+  static constexpr Traits<Stack> traits{.wanted_rows = true, .step = (has_step<Parts> && ...), .stack = true};
 
   /// The part that is template argument number `Index`.
   template <std::size_t Index>
@@ -125,7 +132,19 @@ class Stack : public Counted<Stack<Parts...>> {
   /// Each layer in turn.
   void forward(Input<input_width> x, Output<output_width> y, Pass pass) const { forward_from<0>(0, x, y, pass); }
 
+  /// See `Traits::step`.
+  FixedRow<output_width> step(const FixedRow<input_width>& x, Step& step) const { return step_from<0>(x, step); }
+
  private:
+  template <std::size_t Index>
+  FixedRow<output_width> step_from(const FixedRow<Part<Index>::input_width>& x, Step& step) const {
+    if constexpr (Index == last) {
+      return get<Index>().step(x, step);
+    } else {
+      return step_from<Index + 1>(get<Index>().step(x, step), step);
+    }
+  }
+
   template <std::size_t Index>
   void forward_from(std::size_t layer, Input<Part<Index>::input_width> x, Output<output_width>& y, Pass pass) const {
     if constexpr (Index == last) {

@@ -42,8 +42,8 @@ class CheckpointedState final : public SequenceState {
   void prepare(std::uint64_t position, std::size_t rows) override {
     constexpr std::size_t close_spacing = 16;  // copying a state costs about as much as one token
     if (position == position_) {
-      take_checkpoint(1, close_spacing);
       take_checkpoint(3, spacing_);
+      if (std::max(snapshot_positions_[3], snapshot_positions_[4]) != position) take_checkpoint(1, close_spacing);
     }
     position_ = position + rows;
   }
@@ -126,12 +126,14 @@ class CheckpointedState final : public SequenceState {
         [&](std::span<std::byte> field, std::size_t at) { std::copy_n(in.data() + at, field.size(), field.data()); });
   }
 
-  void for_each_field(FunctionRef<void(std::span<std::byte>, std::size_t)> body) const {
-    if (bytes_of({nullptr, type_}, object_.get()) != bytes_)
-      fail<InputError>("a layer has changed the size of its State");
+  void for_each_field(const auto& body) const {
+    constexpr const char* changed = "a layer has changed the size of its State";
     std::size_t at = 0;
-    type_->for_each_field(object_.get(),
-                          [&](std::span<std::byte> field) { body(field, std::exchange(at, at + field.size())); });
+    type_->for_each_field(object_.get(), [&](std::span<std::byte> field) {
+      if (field.size() > bytes_ - at) fail<InputError>(changed);
+      body(field, std::exchange(at, at + field.size()));
+    });
+    if (round_up(at, sizeof(std::int32_t)) != bytes_) fail<InputError>(changed);
   }
 
   const StateType* type_;

@@ -8,6 +8,7 @@
 #include <span>
 #include <utility>
 
+#include "../core/finite.hpp"
 #include "../core/inline.hpp"
 #include "../core/thread_pool.hpp"
 #include "../kernels/paths.hpp"
@@ -94,7 +95,8 @@ GATEFOLD_INLINE Pass PassRunner::pass_over(std::span<const Segment> segments) co
                .top_k = plan_.needs.top_k,
                .observer = options_.observer,
                .entry_layer = entry_layer_,
-               .layer = plan_.needs.first_layer});
+               .layer = plan_.needs.first_layer,
+               .plain = plan_.plain});
 }
 
 GATEFOLD_INLINE void PassRunner::run_model(const std::byte* in, std::size_t rows, float* out, std::size_t wanted,
@@ -102,6 +104,13 @@ GATEFOLD_INLINE void PassRunner::run_model(const std::byte* in, std::size_t rows
   if (model_.input.vocabulary != 0) state_of(pass).tokens = {reinterpret_cast<const Token*>(in), rows};
   if (model_.input.vocabulary != 0 && !entry_layer_) {
     for (const PassHook& hook : plan_.needs.hooks) hook.run(hook.self, pass.tokens(), pass);
+  }
+  if (model_.fixed_size) {  // its steps read subnormal values as zeros too
+    const std::span<float> normal = pass.take<float>(rows * model_.input.width);
+    const auto* given = reinterpret_cast<const float*>(in);
+    for (std::size_t at = 0; at < normal.size(); ++at)
+      normal[at] = (bits_of(given[at]) & infinity_bits<float>) == 0 ? 0.0F : given[at];
+    in = reinterpret_cast<const std::byte*>(normal.data());
   }
   const RowSpan<float> results(out, wanted, model_.output_width);
   if (model_.gives_logits || wanted == rows) return model_.forward(model_.model, in, rows, model_.input, results, pass);

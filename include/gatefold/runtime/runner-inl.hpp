@@ -19,6 +19,13 @@ namespace gatefold::detail {
                                              std::shared_ptr<Executor> shared)
     : PassRunner(model, options, std::move(shared)), sequence_(new_sequence()) {
   segments_.reserve(plan().needs.whole_sequences ? plan().chunk : 1);
+  if (model.fixed_size && plan().plain && !plan().needs.whole_calls && !plan().needs.whole_sequences &&
+      plan().source_width == 0) {
+    steps_ = std::make_unique<StepWindow>();
+    steps_->arithmetic = kernels().arithmetic;
+    steps_->rows.resize(plan().kept_input != 0 ? plan().margin * model.input.width : 0);
+    steps_->states.resize(sequence_.states.size());
+  }
   if (plan().context != endless || model.input.vocabulary != 0 || sequence_.states.empty()) return;
   // This is a stream of rows, whose caller may have a deadline.
   for (const auto& state : sequence_.states) state->commit();
@@ -27,27 +34,44 @@ namespace gatefold::detail {
   sequence_.rows.clear();
 }
 
-GATEFOLD_INLINE Runner::Runner(Runner&&) noexcept = default;
-GATEFOLD_INLINE Runner& Runner::operator=(Runner&&) noexcept = default;
+GATEFOLD_INLINE Runner::Runner(Runner&& other) noexcept : PassRunner(static_cast<PassRunner&&>(other)) {
+  take_sequence(other);
+}
+
+GATEFOLD_INLINE Runner& Runner::operator=(Runner&& other) noexcept {
+  PassRunner::operator=(static_cast<PassRunner&&>(other));
+  take_sequence(other);
+  return *this;
+}
+
+GATEFOLD_INLINE void Runner::take_sequence(Runner& other) noexcept {
+  sequence_ = std::move(other.sequence_);
+  segments_ = std::move(other.segments_);
+  steps_ = std::move(other.steps_);
+  if (steps_) steps_->segment.sequence = &sequence_;
+}
+
 GATEFOLD_INLINE Runner::~Runner() = default;
 
 GATEFOLD_INLINE Sequence Runner::new_sequence() const { return empty_sequence(plan(), model().input); }
 
 GATEFOLD_INLINE const Sequence& Runner::sequence() const {
   check_usable();
+  close_steps();
   return sequence_;
 }
 
 GATEFOLD_INLINE void Runner::adopt(Sequence sequence) {
   check_usable();
+  close_steps();
   reserve_history(plan(), model().input, sequence);
   sequence_ = std::move(sequence);
 }
 
 [[gnu::cold]] GATEFOLD_INLINE Runner Runner::fork() const {
-  check_usable();
+  const Sequence& own = sequence();
   Runner copy(model(), options(), executor());
-  copy_sequence(sequence_, copy.sequence_);
+  copy_sequence(own, copy.sequence_);
   return copy;
 }
 
@@ -104,8 +128,14 @@ GATEFOLD_INLINE void Runner::forward(const void* in, std::size_t rows, float* ou
   }
 }
 
+[[gnu::noinline]] GATEFOLD_INLINE void Runner::forward(const void* in, std::size_t rows, float* out,
+                                                       std::size_t wanted) {
+  forward(in, rows, out, wanted, {});
+}
+
 GATEFOLD_INLINE Segment Runner::begin_rows(std::size_t rows, std::span<const std::uint8_t> mask,
                                            std::span<const Token> types) {
+  close_steps();
   keep_by_position<std::uint8_t>(sequence_.attention_mask, position(), mask, 1);
   keep_by_position<Token>(sequence_.token_types, position(), types, 0);
   return prepare(plan(), sequence_, rows);
@@ -114,6 +144,35 @@ GATEFOLD_INLINE Segment Runner::begin_rows(std::size_t rows, std::span<const std
 GATEFOLD_INLINE void Runner::end_rows(const std::byte* in, std::size_t rows, const Observer* observer) {
   advance(plan(), model().input, sequence_, in, rows);
   if (observer != options().observer) sequence_.observed_end = position();
+}
+
+[[gnu::noinline]] GATEFOLD_INLINE StepWindow* Runner::open_steps(std::uint8_t arithmetic) {
+  if (!can_step(arithmetic)) return nullptr;
+  check_usable();
+  StepWindow& window = *steps_;
+  const std::size_t size = std::min(room(), window.rows.empty() ? endless : plan().margin);
+  if (size == 0) return nullptr;
+  if (window.size != 0) {  // it is full, and the states are where the next one begins
+    close_steps();
+    window.segment = prepare(plan(), sequence_, size);
+  } else {
+    replay({}, 1);
+    window.segment = begin_rows(size);
+    window.pass.emplace(pass_over({&window.segment, 1}));
+    for (std::size_t index = 0; const StateSpec& spec : plan().needs.states) {
+      window.states[index] = {spec.layer, spec.type, sequence_.states[index]->object()};
+      ++index;
+    }
+  }
+  window.size = size;
+  return &window;
+}
+
+[[gnu::noinline]] GATEFOLD_INLINE void Runner::close_steps(bool failed) const {
+  if (!steps_ || steps_->size == 0) return;
+  const std::size_t rows = std::exchange(steps_->taken, 0);
+  if (rows + (failed ? 1 : 0) != std::exchange(steps_->size, 0)) prepare(plan(), sequence_, rows + (failed ? 1 : 0));
+  advance(plan(), model().input, sequence_, reinterpret_cast<const std::byte*>(steps_->rows.data()), rows);
 }
 
 GATEFOLD_INLINE Segment Runner::peek_row() { return prepare(plan(), sequence_, 1, true); }
@@ -139,12 +198,14 @@ GATEFOLD_INLINE void Runner::rewind(std::uint64_t count) {
   if (count > position())
     fail<InputError>("cannot rewind by ", count, ": the session holds ", position(), " positions");
   if (count == 0) return;
+  close_steps();
   const std::uint64_t target = position() - count;
   check_replay(plan(), model().input, sequence_, resume_point(plan(), sequence_, target), target);
   truncate_sequence(model().input, sequence_, target);
 }
 
 GATEFOLD_INLINE void Runner::replay(const ForwardOptions& options, std::size_t total) {
+  close_steps();
   const std::uint64_t start = resume_point(plan(), sequence_, position());
   const std::uint64_t first = first_kept(sequence_, model().input);
   check_replay(plan(), model().input, sequence_, start, position());

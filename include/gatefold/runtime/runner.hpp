@@ -10,6 +10,7 @@
 
 #include "input_checks.hpp"
 #include "pass_runner.hpp"
+#include "step_window.hpp"
 
 namespace gatefold::detail {
 
@@ -20,7 +21,7 @@ class Runner : public PassRunner {
   Runner& operator=(Runner&&) noexcept;
   ~Runner();
 
-  [[nodiscard]] std::uint64_t position() const { return sequence_.position; }
+  [[nodiscard]] std::uint64_t position() const { return sequence_.position + (steps_ ? steps_->taken : 0); }
   [[nodiscard]] std::span<const Token> tokens() const { return sequence_.tokens; }
 
   /// Throws as `check_usable` does.
@@ -44,6 +45,7 @@ class Runner : public PassRunner {
 
   /// Feeds `rows` tokens or rows, and writes the results of the last `wanted`.
   void forward(const void* in, std::size_t rows, float* out, std::size_t wanted, const ForwardOptions& options);
+  void forward(const void* in, std::size_t rows, float* out, std::size_t wanted);
 
   /// Starts anew, with the keys and values of this source. Of `kind` only the width counts.
   void set_source(InputKind kind, const void* source, std::size_t rows, const ForwardOptions& options);
@@ -60,14 +62,32 @@ class Runner : public PassRunner {
   /// For a predictor that is shown the next token ahead of its pass.
   Segment peek_row();
 
+  [[nodiscard]] bool can_step(std::uint8_t arithmetic) const { return steps_ && steps_->arithmetic == arithmetic; }
+
+  /// The window, if it has room for a row. Throws as `check_usable` does.
+  [[nodiscard]] StepWindow* open_window() const {
+    if (!steps_ || steps_->taken == steps_->size) return nullptr;
+    plan().needs.model.check();
+    return steps_.get();
+  }
+
+  /// A new window, or null if the row must go through `forward`.
+  StepWindow* open_steps(std::uint8_t arithmetic);
+
+  /// Adds the window's rows to the sequence. With `failed`, one more row has begun to change the states.
+  void close_steps(bool failed = false) const;
+
  private:
+  void take_sequence(Runner& other) noexcept;
+
   /// Chooses the whole sequences of the next pass, and returns their rows.
   std::size_t gather_sequences(std::span<const std::size_t>& lengths, std::size_t done, const ForwardOptions& options);
 
   void check_source(InputKind kind, const void* source, std::size_t rows, const ForwardOptions& options) const;
 
-  Sequence sequence_;
+  mutable Sequence sequence_;  // whoever reads it closes the window first
   std::vector<Segment> segments_;
+  std::unique_ptr<StepWindow> steps_;  // null unless the model can run in steps
 };
 
 }  // namespace gatefold::detail

@@ -37,6 +37,12 @@ struct Feed {
   Feed(std::initializer_list<T> values) : view(values) {}
 };
 
+template <class Range, class T>
+concept RangeOf = !Expression<Range> && requires(Range& range) {
+  { std::data(range) } -> std::convertible_to<T*>;
+  std::size(range);
+};
+
 template <class Model>
 struct FeedOf {
   using type = Feed<Token>;
@@ -114,10 +120,35 @@ class Session {
   }
 
   /// Like `forward`, and allocates nothing. `out` gets the last results, as many as it has rows: from none to all.
-  void forward_into(const Feed& input, Output<Model::output_width> out, const ForwardOptions& options = {}) {
+  void forward_into(const Feed& input, Output<Model::output_width> out, const ForwardOptions& options) {
     check_width(input);
     detail::check_shape("output", std::array{dynamic, runner_.model().output_width}, out.shape());
     runner_.forward(input.view.data(), input.view.shape()[0], out.data(), out.shape()[0], options);
+  }
+
+  /// The same without options. A model that `runs_in_steps` then runs as fixed-size code.
+  void forward_into(const Feed& input, Output<Model::output_width> out) {
+    if constexpr (runs_in_steps<Model>) {
+      forward_into(std::span(input.view.data(), input.view.size()), std::span(out.data(), out.size()));
+    } else {
+      forward_into(input, out, {});
+    }
+  }
+
+  /// The same for plain ranges, such as a `std::array` or a `std::span`. It saves the 20 ns that two views cost.
+  template <detail::RangeOf<const float> In, detail::RangeOf<float> Out>
+    requires runs_in_steps<Model>
+  [[gnu::always_inline]] void forward_into(const In& input, Out&& out) {
+    if (std::size(input) == Model::input_width && std::size(out) == Model::output_width) [[likely]]
+      return forward_step(std::data(input), std::data(out));
+    forward_steps({std::data(input), std::size(input)}, {std::data(out), std::size(out)});
+  }
+
+  /// Whether `forward_into` runs a row as fixed-size code. The model must be one that `runs_in_steps`, in f32 and with
+  /// no adapter or bank. The session must have no observer, `top_k` or masked expert, and its SIMD path must be the one
+  /// that the calling file is compiled for.
+  [[nodiscard]] bool uses_steps() const {
+    return runs_in_steps<Model> && runner_.can_step(detail::simd::arithmetic<detail::simd::Native>);
   }
 
   /// Forgets the last `count` positions. If a layer no longer has its state of that point, the next call first replays
@@ -168,6 +199,31 @@ class Session {
   }
 
  private:
+  [[gnu::noinline, gnu::flatten]] void forward_step(const float* in, float* out) {
+    detail::StepWindow* window = runner_.open_window();
+    if (window == nullptr) [[unlikely]]
+      window = runner_.open_steps(detail::simd::arithmetic<detail::simd::Native>);
+    if (window == nullptr || detail::overlap(std::as_bytes(std::span(in, Model::input_width)),
+                                             std::as_bytes(std::span(out, Model::output_width)))) [[unlikely]]
+      return runner_.forward(in, 1, out, 1);
+    try {
+      window->run(*model_, in, out);
+    } catch (...) {
+      runner_.close_steps(true);
+      throw;
+    }
+  }
+
+  [[gnu::noinline]] void forward_steps(std::span<const float> in, std::span<float> out) {
+    const std::size_t rows = in.size() / Model::input_width;
+    if (rows == 0 || in.size() != rows * Model::input_width || out.size() != rows * Model::output_width ||
+        !uses_steps() || !detail::steps_are_faster<Model>(rows) || rows > runner_.room() ||
+        detail::overlap(std::as_bytes(in), std::as_bytes(out)))
+      return forward_into(in, out, {});
+    for (std::size_t row = 0; row < rows; ++row)
+      forward_step(&in[row * Model::input_width], &out[row * Model::output_width]);
+  }
+
   [[gnu::noinline]] Rows results(const Feed& input, std::size_t wanted, const ForwardOptions& options) {
     runner_.check_input(input.view.data(), input.view.shape()[0], options);
     Rows rows(std::array{wanted, runner_.model().output_width});

@@ -126,6 +126,13 @@ namespace gatefold::detail {
   }
 }
 
+[[gnu::cold]] inline bool is_plain(const Inventory& inventory, const SessionOptions& options) {
+  for (const Parameter& parameter : inventory.parameters) {
+    if (parameter.format() != Format::f32 || parameter.banked) return false;
+  }
+  return inventory.adapters.empty() && options.observer == nullptr && !options.top_k && options.masked_experts.empty();
+}
+
 [[gnu::cold]] GATEFOLD_INLINE SessionPlan plan_session(const ModelRef& model, const SessionOptions& options,
                                                        std::size_t workers, bool ready) {
   if (options.chunk == 0 || options.chunk > SessionPlan::max_chunk) {
@@ -149,9 +156,11 @@ namespace gatefold::detail {
   plan_source(plan, model);
   plan_routers(plan, options);
   plan_weights(plan, inventory, ready);
+  plan.plain = is_plain(inventory, options);
 
   plan.scratch = needs.scratch.total() + needs.spare_scratch + arena_bytes<bool>(needs.states.size()) +
                  arena_bytes<float>(needs.rows * model.encoded_width) +
+                 arena_bytes<float>(model.fixed_size ? needs.rows * model.input.width : 0) +
                  (model.gives_logits ? 0 : arena_bytes<float>(needs.rows * model.output_width));
   if (model.handle != nullptr) needs.model.watch(*model.handle);
   needs.model.check();

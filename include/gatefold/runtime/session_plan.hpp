@@ -23,6 +23,7 @@ struct SessionPlan {
   std::size_t chunk = 0;
   std::size_t margin = 0;          ///< a rewind by so many positions needs no replay from the start
   bool has_own_state = false;      ///< a layer has a `State`, so that any rewind replays
+  bool plain = false;              ///< as in `PassState`
   std::size_t kept_input = 0;      ///< how many of the latest tokens or rows a sequence keeps at least, or `endless`
   std::size_t source_width = 0;    ///< of the rows that cross-attention reads; 0 if there is none
   std::vector<CacheShape> caches;  ///< in the order of `needs.states`; it says nothing of a layer's own `State`

@@ -40,10 +40,9 @@ void multiply(const Product& product) {
   multiply_stored<A>(product, TileSizesFor<A, Tiles>::largest);
 }
 
-/// Short rows mean a small layer. The choice must not depend on the tokens, since the tiles sum in different orders.
+/// The choice must not depend on the tokens, since the tiles sum in different orders.
 template <class A>
 void multiply_f32(const Product& product) {
-  constexpr std::size_t short_columns = 256;
   (product.columns <= short_columns ? multiply<A, FloatTiles<A, float, true>>
                                     : multiply<A, FloatTiles<A, float>>)(product);
 }

@@ -17,6 +17,16 @@ struct Isa<A> : Portable<A> {
   // xsimd's own is not fused for `avxvnni`, which derives from plain `avx2`.
   static Floats<A> multiply_add(Floats<A> a, Floats<A> b, Floats<A> c) { return _mm256_fmadd_ps(a, b, c); }
 
+  // xsimd's crosses the halves three times, at 8 cycles each on Zen.
+  static Floats<A> largest(Floats<A> x) {
+    x = _mm256_max_ps(x, _mm256_permute_ps(x, 0b10'11'00'01));
+    x = _mm256_max_ps(x, _mm256_permute_ps(x, 0b01'00'11'10));
+    return _mm256_max_ps(x, _mm256_permute2f128_ps(x, x, 1));
+  }
+
+  /// Four values, followed by zeros.
+  static Floats<A> load_four(const float* at) { return _mm256_zextps128_ps256(_mm_loadu_ps(at)); }
+
   static Ints<A> dot_bytes(Ints<A> sums, Ints<A> weights, Ints<A> inputs) {
 #ifdef __AVXVNNI__
     if constexpr (std::derived_from<A, xsimd::avxvnni>) return _mm256_dpbusd_avx_epi32(sums, weights, inputs);

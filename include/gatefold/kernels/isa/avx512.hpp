@@ -17,6 +17,9 @@ struct Isa<A> : Portable<A> {
   static constexpr std::size_t registers = 32;
   static constexpr bool short_sums = !std::derived_from<A, xsimd::avx512vnni<xsimd::avx512bw>>;
 
+  /// Four values, followed by zeros.
+  static Floats<A> load_four(const float* at) { return _mm512_zextps128_ps512(_mm_loadu_ps(at)); }
+
   static Ints<A> dot_bytes(Ints<A> sums, Ints<A> weights, Ints<A> inputs) {
 #ifdef __AVX512VNNI__
     if constexpr (std::derived_from<A, xsimd::avx512vnni<xsimd::avx512bw>>) {

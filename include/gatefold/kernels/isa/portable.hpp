@@ -73,6 +73,9 @@ struct Portable {
   /// a · b + c, fused if the CPU can.
   static Floats<A> multiply_add(Floats<A> a, Floats<A> b, Floats<A> c) { return xsimd::fma(a, b, c); }
 
+  /// The largest value, in every lane.
+  static Floats<A> largest(Floats<A> x) { return xsimd::reduce_max(x); }
+
   /// Adds to each lane of `sums` the four products of its unsigned bytes in `weights` and its signed bytes in `inputs`.
   /// Each half of such a sum must fit 16 bits.
   static Ints<A> dot_bytes(Ints<A> sums, Ints<A> weights, Ints<A> inputs) {

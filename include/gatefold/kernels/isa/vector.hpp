@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <numbers>
 
 #include "avx2.hpp"
@@ -10,6 +11,25 @@
 #include "portable.hpp"
 
 namespace gatefold::detail::simd {
+
+/// See `Kernels::arithmetic`. Sums depend on the lanes, and all else on whether the compiler can fuse a multiply-add.
+template <class A>
+#if defined(__FMA__) || defined(__ARM_FEATURE_FMA)
+constexpr std::uint8_t arithmetic = 2 * lanes<A> + 1;
+#else
+constexpr std::uint8_t arithmetic = 2 * lanes<A>;
+#endif
+
+/// The same value, rounded here: the compiler fuses or regroups nothing across this point, however much it inlines.
+template <class A>
+Floats<A> rounded(Floats<A> values) {
+#if defined(__GNUC__) && defined(__x86_64__)
+  __asm__("" : "+v"(values.data));
+#elif defined(__GNUC__) && defined(__aarch64__)
+  __asm__("" : "+w"(values.data));
+#endif
+  return values;
+}
 
 /// Loads a vector, or the `left` values that remain if they are fewer, followed by `fill`.
 template <class A>

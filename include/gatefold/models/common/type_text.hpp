@@ -26,7 +26,7 @@ class TypeText {
   }
 
   TypeText& activation(Activation value, Activation usual) {
-    constexpr const char* names[] = {"relu", "silu", "gelu", "gelu_tanh"};
+    constexpr const char* names[] = {"relu", "silu", "gelu", "gelu_tanh", "tanh", "sigmoid"};
     return value == usual ? *this
                           : add("activation", concat("gatefold::Activation::", names[static_cast<std::size_t>(value)]));
   }

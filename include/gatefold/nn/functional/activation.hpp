@@ -16,6 +16,26 @@ concept ActivationFunction = std::same_as<std::remove_cv_t<F>, Activation> || re
   { f(x) } -> std::convertible_to<float>;
 };
 
+namespace detail {
+
+// Without these options g++ keeps the branch in `x > 0 ? x * x : 0`, which it mispredicts: 6 ns a value, not 0.5. It is
+// never inlined, so that it rounds alike wherever it is called.
+template <class F>
+#if defined(__GNUC__) && !defined(__clang__)
+[[gnu::flatten, gnu::optimize("no-trapping-math", "tree-vectorize", "vect-cost-model=dynamic")]]
+#endif
+[[gnu::noinline]] void
+apply_own(const void* erased, const float* gate, float* values, std::size_t size) {
+  const F& f = *static_cast<const F*>(erased);
+  if (gate == nullptr) {
+    for (std::size_t at = 0; at < size; ++at) values[at] = f(values[at]);
+  } else {
+    for (std::size_t at = 0; at < size; ++at) values[at] *= f(gate[at]);
+  }
+}
+
+}  // namespace detail
+
 /// Refers to an activation of any type, which must outlive it.
 class ActivationRef {
  public:
@@ -27,7 +47,7 @@ class ActivationRef {
     requires std::is_class_v<F>
   ActivationRef(const F& function) {
     kernel_.own = &function;
-    kernel_.apply_own = apply<F>;
+    kernel_.apply_own = detail::apply_own<F>;
   }
 
   /// gpt-oss's, which needs a gate: see `ClampedSwiGLU`. Throws `InputError` unless both numbers are above 0.
@@ -47,20 +67,6 @@ class ActivationRef {
   }
 
  private:
-  // Without these options g++ keeps the branch in `x > 0 ? x * x : 0`, which it mispredicts: 6 ns a value, not 0.5.
-  template <class F>
-#if defined(__GNUC__) && !defined(__clang__)
-  [[gnu::flatten, gnu::optimize("no-trapping-math", "tree-vectorize", "vect-cost-model=dynamic")]]
-#endif
-  static void apply(const void* erased, const float* gate, float* values, std::size_t size) {
-    const F& f = *static_cast<const F*>(erased);
-    if (gate == nullptr) {
-      for (std::size_t at = 0; at < size; ++at) values[at] = f(values[at]);
-    } else {
-      for (std::size_t at = 0; at < size; ++at) values[at] *= f(gate[at]);
-    }
-  }
-
   detail::ActivationKernel kernel_;
 };
 

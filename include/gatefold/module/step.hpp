@@ -1,0 +1,185 @@
+// Running a small layer one row at a time, as fixed-size code.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "../core/function_ref.hpp"
+#include "../core/inline.hpp"
+#include "counted.hpp"
+#include "fixed_row.hpp"
+#include "pass.hpp"
+#include "sizes.hpp"
+#include "traits.hpp"
+
+namespace gatefold {
+namespace detail {
+
+/// A layer's `State` in the sequence that is running.
+struct StateSlot {
+  const void* layer;
+  const StateType* type;
+  void* object;
+};
+
+/// Searches for a layer's `State` in the sequence of that row. With `claim`, it must not have been used in the pass.
+void* state_of_row(const Pass& pass, std::size_t row, const void* layer, const StateType* type, bool claim);
+
+/// Calls `body` with a pass that has only that row.
+void with_row(const Pass& pass, std::size_t row, FunctionRef<void(Pass)> body);
+
+/// The weights that a core's L2 cache holds, and its L1 cache.
+inline constexpr std::size_t fixed_size_parameters = 256 << 10;
+inline constexpr std::size_t tiny_parameters = 8 << 10;
+
+// Without optimisation, fixed-size code is slower than the table's kernels.
+#if defined(__OPTIMIZE__) || (defined(_MSC_VER) && defined(NDEBUG))
+constexpr bool optimised = true;
+#else
+constexpr bool optimised = false;
+#endif
+
+}  // namespace detail
+
+/// Whether a layer or a router has the trait `step`, and widths that a `FixedRow` can have.
+template <class L>
+inline constexpr bool has_step = traits_of<L>.step && declared_sizes<L>.input_width <= max_fixed_width &&
+                                 declared_sizes<L>.output_width <= max_fixed_width;
+
+namespace detail {
+
+/// It has a step, and its weights fit a core's cache.
+template <class L>
+inline constexpr bool is_fixed_size = false;
+
+template <class L>
+  requires has_step<L>
+inline constexpr bool is_fixed_size<L> = Counted<L>::parameters <= fixed_size_parameters;
+
+/// With more rows, the table's kernels read each weight once for several.
+template <class L>
+constexpr bool steps_are_faster(std::size_t rows) {
+  return rows <= 2 || Counted<L>::active_parameters <= tiny_parameters;
+}
+
+}  // namespace detail
+
+/// Whether the library compiles a layer to fixed-size code: it `has_step`, its weights take at most 1 MiB in f32, and
+/// this file is compiled with optimisation.
+template <class L>
+constexpr bool runs_in_steps = detail::optimised && detail::is_fixed_size<L>;
+
+/// What a layer's `step` is given besides its row.
+class Step {
+ public:
+  /// @private
+  Step(const Pass& pass, std::size_t row, bool plain, std::span<const detail::StateSlot> known = {})
+      : pass_(&pass), row_(row), known_(known), plain_(plain) {}
+
+  /// The layer's `State` in the sequence that the row continues. A layer may ask once in a step.
+  template <class L>
+  typename L::State& state(const L& layer) {
+    using State = typename L::State;
+    const detail::StateType* type = &detail::state_type<State>;
+    const std::size_t index = asked_++;
+    if (index < known_.size() && known_[index].layer == &layer && known_[index].type == type) [[likely]]
+      return *static_cast<State*>(known_[index].object);
+    if (!known_.empty() && index >= known_.size()) detail::PassState::refuse_second_use(type);
+    return *static_cast<State*>(detail::state_of_row(*pass_, row_, &layer, type, known_.empty() && row_ == 0));
+  }
+
+  /// Whether all weights are f32, and the session has no observer, `top_k` or masked expert.
+  [[nodiscard]] bool is_plain() const { return plain_; }
+
+  /// Runs the `forward` of a layer without state on the row, for a case that its `step` does not cover.
+  template <class L>
+  FixedRow<L::output_width> forward(const L& layer, const FixedRow<L::input_width>& x) const {
+    return with_pass<L::output_width>(x, [&layer](const FixedRow<L::input_width>& in, float* out, Pass pass) {
+      layer.forward(Input<L::input_width>(in.floats(), 1), Output<L::output_width>(out, 1), pass);
+    });
+  }
+
+  /// @private
+  template <std::size_t Out, class In, class Body>
+  FixedRow<Out> with_pass(const In& x, const Body& body) const {
+    const In in = x;  // so that only the copies need a place in memory
+    FixedRow<Out> out;
+    run_slowly(*pass_, row_, in, out.floats(), body);
+    return FixedRow<Out>::from_vectors([&](std::size_t v) { return out.vectors[v]; });
+  }
+
+ private:
+  template <class In, class Body>
+  [[gnu::cold, gnu::noinline]] static void run_slowly(const Pass& pass, std::size_t row, const In& in, float* out,
+                                                      Body body) {
+    detail::with_row(pass, row, [&](Pass own) { body(in, out, own); });
+  }
+
+  const Pass* pass_;
+  std::size_t row_;
+  std::span<const detail::StateSlot> known_;  // in the order of `visit`, which is nearly always the order of use
+  std::size_t asked_ = 0;
+  bool plain_;
+};
+
+/// Whether so many rows of this pass are faster through the `step` of `L` than through its `forward`, with the same
+/// bits.
+template <class L>
+bool steps_pay(std::size_t rows, const Pass& pass) {
+  const detail::PassState& state = detail::state_of(pass);
+  return runs_in_steps<L> && state.plain && detail::steps_are_faster<L>(rows) &&
+         state.work.kernels->arithmetic == detail::simd::arithmetic<detail::simd::Native>;
+}
+
+/// y = body(x, step) for each row in turn, where `body` takes a `FixedRow<Width>` and returns one. All that it calls
+/// is inlined. `y` may be `x`. Throws `MismatchError` if shapes disagree.
+template <std::size_t Width, class Body>
+[[gnu::noinline, gnu::flatten]] void for_each_step(RowSpan<const float> x, RowSpan<float> y, const Pass& pass,
+                                                   const Body& body) {
+  const auto write = [&]<std::size_t Out>(const FixedRow<Out>& result, std::size_t row) {
+    if (y.width != Out) fail<MismatchError>("a step gives ", Out, " values, for rows of ", y.width);
+    result.copy_to(std::span<float, Out>(y[row].data(), Out));
+  };
+  if (x.rows != y.rows || x.width != Width)
+    fail<MismatchError>("a step takes ", y.rows, " rows of ", Width, ", not ", x.rows, " of ", x.width);
+  for (std::size_t row = 0; row < x.rows; ++row) {
+    Step step(pass, row, detail::state_of(pass).plain);
+    write(body(FixedRow<Width>(std::span<const float, Width>(x[row].data(), Width)), step), row);
+  }
+}
+
+/// A whole `forward` for a layer that has a `step`: `gf::forward_by_steps(*this, x, y, pass)`.
+template <class L>
+void forward_by_steps(const L& layer, RowSpan<const float> x, RowSpan<float> y, const Pass& pass) {
+  for_each_step<L::input_width>(
+      x, y, pass, [&layer](const FixedRow<L::input_width>& row, Step& step) { return layer.step(row, step); });
+}
+
+#ifndef GATEFOLD_COMPILED_CORE
+
+[[gnu::noinline]] GATEFOLD_INLINE void* detail::state_of_row(const Pass& pass, std::size_t row, const void* layer,
+                                                             const StateType* type, bool claim) {
+  const PassState& state = state_of(pass);
+  const std::size_t index = claim ? state.claim_state(layer, type) : state.find_state(layer, type);
+  for (const Segment& segment : state.segments) {
+    if (row < segment.rows) return segment.sequence->states[index]->object();
+    row -= segment.rows;
+  }
+  fail<MismatchError>("a layer with a State is given more rows than the pass has");
+}
+
+[[gnu::cold]] GATEFOLD_INLINE void detail::with_row(const Pass& pass, std::size_t row, FunctionRef<void(Pass)> body) {
+  const std::uint64_t position = pass.position(row);
+  Pass own = pass;
+  PassState& state = state_of(own);
+  state.positions = {&position, 1};
+  state.tokens = state.tokens.empty() ? state.tokens : state.tokens.subspan(row, 1);
+  state.token_types = state.token_types.empty() ? state.token_types : state.token_types.subspan(row, 1);
+  state.wanted = {};
+  body(own);
+}
+
+#endif
+
+}  // namespace gatefold
