@@ -11,6 +11,7 @@ if(PROJECT_IS_TOP_LEVEL)
   option(GATEFOLD_BUILD_EXAMPLES "Build the example programs" ON)
   option(GATEFOLD_BUILD_BENCHMARKS "Build the benchmarks" ON)
   option(GATEFOLD_WERROR "Treat warnings in the tests, examples and benchmarks as errors" OFF)
+  option(GATEFOLD_CHECK_BENCHMARKS "Compile the benchmarks without optimisation, only to see that they build" OFF)
   option(GATEFOLD_SANITIZE "Build with AddressSanitizer and UBSan, for this CPU's path alone; needs clang" OFF)
   option(GATEFOLD_FUZZ "The same, and add the program fuzz" OFF)
   if(NOT GATEFOLD_BUILD_TESTS AND NOT GATEFOLD_BUILD_EXAMPLES AND NOT GATEFOLD_BUILD_BENCHMARKS)
@@ -81,7 +82,8 @@ else()
 endif()
 
 if(GATEFOLD_SANITIZE OR GATEFOLD_FUZZ)
-  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all)
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all
+    "-fsanitize-ignorelist=${PROJECT_SOURCE_DIR}/tests/support/not-ours.txt")
   add_compile_definitions(_GLIBCXX_ASSERTIONS)
   add_link_options(-fsanitize=address,undefined)
   set(one_path NATIVE)
@@ -95,6 +97,7 @@ set(light_optimisation $<$<AND:$<CONFIG:Release>,$<CXX_COMPILER_ID:GNU>>:-O1>)
 
 gatefold_add_library(gatefold_compiled TEXT ${one_path})
 target_link_libraries(gatefold_compiled PRIVATE gatefold_warnings)
+set(CMAKE_UNITY_BUILD OFF)  # the other targets join their sources themselves
 
 enable_testing()
 foreach(folder IN ITEMS examples benchmarks tests)

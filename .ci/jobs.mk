@@ -1,7 +1,7 @@
 # The order of the scripts in checks/. make starts the next one whenever a core is free, so the slowest come first.
-after_build := tidy tests real-models programs browser json-schema
-checks := build tools lint sanitizers aarch64 $(after_build) windows installed typed-programs fast-math threads \
-  plain-headers clang each-header conan vcpkg fetch-content documents download
+after_build := tidy tests real-models one-binary programs browser json-schema
+checks := build tools lint sanitizers aarch64 $(after_build) windows typed-programs fast-math threads \
+  plain-headers clang each-header installed conan vcpkg fetch-content documents download
 
 .PHONY: all $(checks)
 all: $(checks)

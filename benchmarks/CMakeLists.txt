@@ -1,3 +1,7 @@
+if(GATEFOLD_CHECK_BENCHMARKS)
+  add_compile_options(-O0)
+endif()
+
 add_executable(layers_benchmark layers_benchmark.cpp)
 target_link_libraries(layers_benchmark PRIVATE gatefold_compiled gatefold_warnings benchmark::benchmark)
 

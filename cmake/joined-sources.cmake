@@ -3,12 +3,19 @@
 
 # join_sources(<target> <name> <source>...) writes <name>.cpp and adds it to the target. That file includes every header
 # that the sources include, and then the sources. One with tests or a `main` goes into a namespace of its own, such as
-# `nn_layers_test_cpp` for nn/layers_test.cpp.
+# `nn_layers_test_cpp` for nn/layers_test.cpp. A source that the build generates comes last, as it is.
 function(join_sources target name)
   set(headers "")
   set(bodies "")
+  set(generated "")
   foreach(source IN LISTS ARGN)
     cmake_path(ABSOLUTE_PATH source)
+    get_source_file_property(is_generated "${source}" GENERATED)
+    if(is_generated)
+      string(APPEND generated "#include \"${source}\"\n")
+      set_property(SOURCE "${CMAKE_CURRENT_BINARY_DIR}/${name}.cpp" APPEND PROPERTY OBJECT_DEPENDS "${source}")
+      continue()
+    endif()
     set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${source}")
     cmake_path(GET source PARENT_PATH folder)
     file(STRINGS "${source}" lines REGEX "^#include ")
@@ -20,7 +27,7 @@ function(join_sources target name)
       string(APPEND headers "${line}\n")
     endforeach()
     set(body "#include \"${source}\"\n")
-    file(STRINGS "${source}" stands_alone REGEX "^(TEST_CASE|int main)")
+    file(STRINGS "${source}" stands_alone REGEX "^(TEST_CASE|int main|using namespace)")
     if(stands_alone)
       cmake_path(RELATIVE_PATH source OUTPUT_VARIABLE space)
       string(MAKE_C_IDENTIFIER "${space}" space)
@@ -28,7 +35,7 @@ function(join_sources target name)
     endif()
     string(APPEND bodies "${body}")
   endforeach()
-  file(CONFIGURE OUTPUT ${name}.cpp CONTENT "@headers@@bodies@" @ONLY)
+  file(CONFIGURE OUTPUT ${name}.cpp CONTENT "@headers@@bodies@@generated@" @ONLY)
   target_sources(${target} PRIVATE "${CMAKE_CURRENT_BINARY_DIR}/${name}.cpp")
 endfunction()
 

@@ -22,21 +22,32 @@ function(add_test_library name kind)
   target_precompile_headers(${name} REUSE_FROM test_headers)
 endfunction()
 
-add_test_library(tiny_models STATIC support/models.cpp)
+# tests_of_pages(<source> <page>...) writes a test for each of those pages of the manual.
+function(tests_of_pages source)
+  add_custom_command(OUTPUT "${source}"
+    COMMAND "${CMAKE_COMMAND}" "-DDOCUMENTS=${ARGN}" "-DOUTPUT=${source}" -P "${CMAKE_CURRENT_SOURCE_DIR}/manual/pages.cmake"
+    DEPENDS ${ARGN} manual/pages.cmake VERBATIM)
+endfunction()
+
+if(NOT GATEFOLD_SANITIZE)
+  file(GLOB documents CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/README.md" "${PROJECT_SOURCE_DIR}/docs/*.md")
+  list(REMOVE_ITEM documents "${PROJECT_SOURCE_DIR}/docs/mpi.md")
+  set(pages "${CMAKE_CURRENT_BINARY_DIR}/manual/pages.cpp")
+  tests_of_pages("${pages}" ${documents})
+endif()
+
+include(support/units.cmake)
 include(support/families.cmake)
+add_test_library(tiny_models STATIC)
+join_sources(tiny_models tiny_models support/models.cpp support/families.cpp)
 add_tiny_families(tiny_models)
 
 add_test_library(test_cases OBJECT)
-include(support/units.cmake)
 add_test_unit(test_cases models io checkpoint models offload analysis)
-add_test_unit(test_cases layers core kernels tensor module nn moe runtime)
+add_test_unit(test_cases layers core kernels tensor module nn moe runtime WITH size_errors.cpp)
 include("${PROJECT_SOURCE_DIR}/cmake/copied-layers.cmake")
 copy_layers(test_cases)
-add_test_unit(test_cases text text faults fuzz released)
-target_sources(test_cases PRIVATE fuzz/targets.cpp)
-if(NOT GATEFOLD_SANITIZE)
-  target_sources(test_cases PRIVATE size_errors.cpp manual/pages.cpp)
-endif()
+add_test_unit(test_cases text text faults fuzz released WITH fuzz/targets.cpp ${pages})
 gatefold_model_type(test_cases CHECKPOINT fixtures/checkpoints/granitemoe NAME Generated HEADER generated_type.hpp)
 
 add_library(test_main OBJECT main.cpp)
@@ -70,6 +81,21 @@ if(GATEFOLD_FUZZ)
   target_link_options(fuzz PRIVATE -fsanitize=fuzzer)
 endif()
 
+# A user's program, alone and as a plugin, for .ci/checks/one-binary. Only a build of everything makes them.
+if(NOT GATEFOLD_SANITIZE AND NOT GATEFOLD_FUZZ AND CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  add_library(consumer_code OBJECT consumer/main.cpp)
+  target_link_libraries(consumer_code PUBLIC gatefold_compiled gatefold_warnings)
+  target_compile_options(consumer_code PRIVATE -O0 -DWITH_TEXT)
+  add_executable(consumer)
+  add_library(plugin MODULE)
+  target_link_libraries(consumer PRIVATE consumer_code)
+  target_link_libraries(plugin PRIVATE consumer_code)
+  set_target_properties(plugin consumer_code PROPERTIES
+    CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON POSITION_INDEPENDENT_CODE ON)
+  add_executable(host consumer/host.cpp)
+  target_link_libraries(host PRIVATE ${CMAKE_DL_LIBS})
+endif()
+
 add_test(NAME layering COMMAND "${CMAKE_COMMAND}" -P "${CMAKE_CURRENT_SOURCE_DIR}/layering_test.cmake")
 add_test(NAME public_names COMMAND "${CMAKE_COMMAND}" -DVERSION=${PROJECT_VERSION}
   -P "${CMAKE_CURRENT_SOURCE_DIR}/public_names_test.cmake")
@@ -80,17 +106,6 @@ if(NOT MSVC AND NOT GATEFOLD_SANITIZE AND CMAKE_GENERATOR MATCHES "Makefiles|^Ni
     -P "${CMAKE_CURRENT_SOURCE_DIR}/size_errors_test.cmake")
 endif()
 
-# tests_of_pages(<source> <page>...) writes a test for each of those pages of the manual.
-function(tests_of_pages source)
-  add_custom_command(OUTPUT ${source}
-    COMMAND "${CMAKE_COMMAND}" "-DDOCUMENTS=${ARGN}" -DOUTPUT=${source} -P "${CMAKE_CURRENT_SOURCE_DIR}/manual/pages.cmake"
-    DEPENDS ${ARGN} manual/pages.cmake VERBATIM)
-  set_source_files_properties(${source} PROPERTIES COMPILE_OPTIONS $<$<NOT:$<CXX_COMPILER_ID:MSVC>>:-w>)
-endfunction()
-
-file(GLOB documents CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/README.md" "${PROJECT_SOURCE_DIR}/docs/*.md")
-list(REMOVE_ITEM documents "${PROJECT_SOURCE_DIR}/docs/mpi.md")
-tests_of_pages(manual/pages.cpp ${documents})
 if(NOT GATEFOLD_SANITIZE)
   add_test(NAME manual COMMAND gatefold_tests "--source-file=*/tests/manual/*")
   set_tests_properties(manual PROPERTIES FAIL_REGULAR_EXPRESSION "test cases: +0 " ENVIRONMENT GATEFOLD_CACHE=cache)
@@ -103,9 +118,10 @@ if(GATEFOLD_BUILD_EXAMPLES)
 endif()
 
 if(TARGET gatefold::mpi)
-  tests_of_pages(manual/mpi_page.cpp "${PROJECT_SOURCE_DIR}/docs/mpi.md")
-  add_test_library(mpi_test_cases OBJECT manual/mpi_page.cpp)
-  join_sources(mpi_test_cases mpi_tests mpi/api.cpp mpi/ranks.cpp)
+  set(mpi_page "${CMAKE_CURRENT_BINARY_DIR}/manual/mpi_page.cpp")
+  tests_of_pages("${mpi_page}" "${PROJECT_SOURCE_DIR}/docs/mpi.md")
+  add_test_library(mpi_test_cases OBJECT)
+  join_sources(mpi_test_cases mpi_tests mpi/api.cpp mpi/ranks.cpp "${mpi_page}")
   target_link_libraries(mpi_test_cases PUBLIC gatefold::mpi)
   add_executable(gatefold_mpi_tests)
   target_link_libraries(gatefold_mpi_tests PRIVATE mpi_test_cases tiny_models test_main)

@@ -69,3 +69,14 @@ copy_checkout() {
   mkdir "$1"
   git -C "$root" ls-files -z --cached --others --exclude-standard | tar -C "$root" -c --null -T - | tar -C "$1" -x
 }
+
+# install_package PREFIX: installs a copy of the checkout, moves the result to PREFIX, and removes the copy.
+install_package() {
+  copy_checkout source
+  cmake -S source -B staging -DGATEFOLD_BUILD_{TESTS,EXAMPLES,BENCHMARKS}=OFF
+  cmake --install staging --prefix first
+  (cd staging && cpack && tar -xf gatefold-*.tar.gz -C ..)
+  diff -r first gatefold-*/ || fail "CPack's archive differs from the installed files"
+  mv first "$1"
+  rm -r source staging gatefold-*/
+}

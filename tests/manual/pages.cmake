@@ -7,7 +7,8 @@
 #   and `<!-- model: tiny -->` goes back. page.hpp says when a real model is skipped.
 cmake_minimum_required(VERSION 3.25)
 
-set(includes "#include <gatefold/text.hpp>\n#include <iostream>\n#include \"manual/page.hpp\"\n")
+# The manual's programs may leave a result unused.
+set(includes "#pragma GCC system_header\n#include <gatefold/text.hpp>\n#include <iostream>\n#include \"manual/page.hpp\"\n")
 set(code "")
 foreach(document IN LISTS DOCUMENTS)
   file(READ "${document}" text)

@@ -1,4 +1,4 @@
-# Adds families.cpp to a target, with the type that the generator writes for each checkpoint in fixtures/families.
+# Gives a target what families.cpp needs: the type that the generator writes for each checkpoint in fixtures/families.
 function(add_tiny_families target)
   set(here "${CMAKE_CURRENT_FUNCTION_LIST_DIR}")
   file(GLOB folders LIST_DIRECTORIES true "${here}/../fixtures/families/*")
@@ -17,5 +17,4 @@ function(add_tiny_families target)
 @includes@
 using FamilyTypes = std::tuple<@types@>;
 ]])
-  target_sources(${target} PRIVATE "${here}/families.cpp")
 endfunction()
