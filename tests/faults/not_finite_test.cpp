@@ -24,7 +24,7 @@ void spoil(const detail::Parameter& parameter, float value) {
   const std::size_t step =
       parameter.matrix != nullptr && parameter.matrix->precise ? values.size() : parameter.columns();
   for (std::size_t at = 0; at < values.size(); at += step) values[at] = value;
-  detail::set_values(parameter, values.data(), Format::f32);
+  detail::set_values(parameter, values.data(), Format::f32, detail::find_kernels<>);
 }
 
 template <class R>
@@ -69,7 +69,7 @@ TEST_CASE("generation reports a NaN in any parameter, even in one row of a route
       spoil(parameter, not_a_number);
       Session session{model, {.context = 8, .threads = 1}};
       CHECK_REFUSED(InputError, "a weight or an input is not finite", generate(session, {1, 2, 3}, {.max_tokens = 2}));
-      detail::set_values(parameter, before.data(), Format::f32);
+      detail::set_values(parameter, before.data(), Format::f32, detail::find_kernels<>);
     }
   }
 }

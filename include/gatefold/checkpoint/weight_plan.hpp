@@ -71,7 +71,8 @@ class WeightPlan {
   }
 
   void run(const LoadOptions& options) const {
-    fill_parameters(fills_, *choose_executor(options.executor, options.threads), options.progress, options.stop);
+    fill_parameters(fills_, find_kernels<true>, *choose_executor(options.executor, options.threads), options.progress,
+                    options.stop);
   }
 
  private:

@@ -14,37 +14,44 @@
 
 namespace gatefold::detail::simd {
 
-template <class A>
+/// What a table holds. A program with the headers alone compiles only the tables that it can reach.
+enum class Holding : std::uint8_t { f32, all_formats, everything };
+
+template <class A, Holding H>
 constexpr Kernels plain_kernels(const char* name) {
-  return {.name = name,
-          .arithmetic = arithmetic<A>,
-          .with_bf16 = nullptr,
-          .with_amx = nullptr,
-          .with_amx_int8 = nullptr,
-          .product = {multiply_f32<A>, multiply<A, FloatTiles<A, F16>>, multiply<A, FloatTiles<A, Bf16>>,
-                      multiply_quantized<A>},
-          .bf16_product = nullptr,
-          .round_to_bf16 = nullptr,
-          .pack = pack<A>,
-          .quantize = quantize<A>,
-          .activate = activate<A>,
-          .clamped_swiglu = clamped_swiglu<A>,
-          .add_scaled = add_scaled<A>,
-          .rms_norm = rms_norm<A>,
-          .layer_norm = layer_norm<A>,
-          .softmax = softmax<A>,
-          .cos_sin = cos_sin<A>,
-          .rotate = rotate<A>,
-          .append_kv = append_kv<A>,
-          .attend = attend<A>};
+  Kernels table{.name = name,
+                .arithmetic = arithmetic<A>,
+                .product = {multiply_f32<A>},
+                .activate = activate<A>,
+                .clamped_swiglu = clamped_swiglu<A>,
+                .add_scaled = add_scaled<A>,
+                .rms_norm = rms_norm<A>,
+                .layer_norm = layer_norm<A>,
+                .softmax = softmax<A>,
+                .cos_sin = cos_sin<A>,
+                .rotate = rotate<A>};
+  if constexpr (H != Holding::f32) {
+    table.product[static_cast<std::size_t>(Format::f16)] = multiply<A, FloatTiles<A, F16>>;
+    table.product[static_cast<std::size_t>(Format::bf16)] = multiply<A, FloatTiles<A, Bf16>>;
+    table.product[static_cast<std::size_t>(Format::q8)] = multiply_quantized<A>;
+    table.pack = pack<A>;
+    table.quantize = quantize<A>;
+  }
+  if constexpr (H == Holding::everything) {
+    table.append_kv = append_kv<A>;
+    table.attend = attend<A>;
+  }
+  return table;
 }
 
 #if defined(__AVX512BF16__) && defined(__AVX512VNNI__) && defined(__GNUC__)
-template <class A>
+template <class A, Holding H>
 constexpr Kernels bf16_table = [] {
-  Kernels table = plain_kernels<A>("avx512-bf16");
-  table.bf16_product = multiply<A, Bf16Tiles<A>>;
-  table.round_to_bf16 = round_to_bf16<A>;
+  Kernels table = plain_kernels<A, H>("avx512-bf16");
+  if constexpr (H != Holding::f32) {
+    table.bf16_product = multiply<A, Bf16Tiles<A>>;
+    table.round_to_bf16 = round_to_bf16<A>;
+  }
   return table;
 }();
 
@@ -52,32 +59,33 @@ constexpr Kernels bf16_table = [] {
 /// Uses AMX for bf16 only, and leaves quantised weights to VNNI. With a scale for every 32 weights, each sum must leave
 /// the AMX tile after one instruction, and scaling it with vector instructions is the bottleneck. On an Emerald Rapids,
 /// `amx_int8_table` multiplies at best 1.2 times as fast, and is slower when the host is busy.
-template <class A>
+template <class A, Holding H>
 constexpr Kernels amx_table = [] {
-  Kernels table = bf16_table<A>;
+  Kernels table = bf16_table<A, H>;
   table.name = "amx";
-  table.bf16_product = multiply_bf16_on_amx<A, AmxUnit<A>>;
+  if constexpr (H != Holding::f32) table.bf16_product = multiply_bf16_on_amx<A, AmxUnit<A>>;
   return table;
 }();
 
-template <class A>
+template <class A, Holding H>
 constexpr Kernels amx_int8_table = [] {
-  Kernels table = amx_table<A>;
+  Kernels table = amx_table<A, H>;
   table.name = "amx-int8";
-  table.product[static_cast<std::size_t>(Format::q8)] = multiply_bytes_on_amx<A, AmxUnit<A>>;
+  if constexpr (H != Holding::f32)
+    table.product[static_cast<std::size_t>(Format::q8)] = multiply_bytes_on_amx<A, AmxUnit<A>>;
   return table;
 }();
 #endif
 #endif
 
-template <class A>
+template <class A, Holding H = Holding::everything>
 constexpr Kernels kernels_for(const char* name) {
-  Kernels table = plain_kernels<A>(name);  // NOLINT(misc-const-correctness): it depends on the flags
+  Kernels table = plain_kernels<A, H>(name);  // NOLINT(misc-const-correctness): it depends on the flags
 #if defined(__AVX512BF16__) && defined(__AVX512VNNI__) && defined(__GNUC__)
-  table.with_bf16 = &bf16_table<A>;
+  table.with_bf16 = &bf16_table<A, H>;
 #ifdef __AMX_INT8__
-  table.with_amx = &amx_table<A>;
-  table.with_amx_int8 = &amx_int8_table<A>;
+  table.with_amx = &amx_table<A, H>;
+  table.with_amx_int8 = &amx_int8_table<A, H>;
 #endif
 #endif
   return table;

@@ -1,6 +1,7 @@
 // The SIMD paths that this program holds and this CPU can run.
 #pragma once
 
+#include <array>
 #include <span>
 #include <string>
 #include <string_view>
@@ -20,34 +21,49 @@ namespace detail {
 /// The tables of `gatefold_add_library` that this CPU can run, fastest first.
 std::span<const Kernels* const> compiled_kernels();
 
-inline std::span<const Kernels* const> usable_kernels() {
+/// Those tables, and the variants of the widest that this CPU can run.
+[[gnu::cold]] inline std::vector<const Kernels*> with_variants(std::span<const Kernels* const> plain) {
+  std::vector<const Kernels*> all(plain.begin(), plain.end());
+  const Kernels& widest = *plain[0];
+  if (widest.with_bf16 != nullptr && has_avx512_bf16()) {
+    all.insert(all.begin() + (is_intel() ? 1 : 0), widest.with_bf16);  // Intel's vectors are faster in f32
+    if (widest.with_amx != nullptr && request_amx()) all.insert(all.begin(), {widest.with_amx, widest.with_amx_int8});
+  }
+  return all;
+}
+
+/// With the headers alone, a session's table has only the kernels for f32, so that a program compiles no others unless
+/// it can reach them. A matrix in another format brings `usable_kernels<true>`, and attention its own two kernels.
+template <bool AllFormats = false>
+std::span<const Kernels* const> usable_kernels() {
 #ifdef GATEFOLD_COMPILED_KERNELS
-  const std::span<const Kernels* const> plain = compiled_kernels();
+  static const std::vector<const Kernels*> tables = with_variants(compiled_kernels());
 #else
-  static constexpr Kernels native = simd::kernels_for<simd::Native>(simd::native_name);
-  static constexpr const Kernels* only = &native;
-  const std::span plain(&only, 1);
+  constexpr simd::Holding holding = AllFormats ? simd::Holding::all_formats : simd::Holding::f32;
+  static constexpr Kernels native = simd::kernels_for<simd::Native, holding>(simd::native_name);
+  static const std::vector<const Kernels*> tables = with_variants(std::array{&native});
 #endif
-  static const std::vector<const Kernels*> tables = [&] {
-    std::vector<const Kernels*> all(plain.begin(), plain.end());
-    const Kernels& widest = *plain[0];
-    if (widest.with_bf16 != nullptr && has_avx512_bf16()) {
-      all.insert(all.begin() + (is_intel() ? 1 : 0), widest.with_bf16);  // Intel's vectors are faster in f32
-      if (widest.with_amx != nullptr && request_amx()) all.insert(all.begin(), {widest.with_amx, widest.with_amx_int8});
-    }
-    return all;
-  }();
   return tables;
 }
 
-/// The table of that name, or the fastest for an empty one.
-inline const Kernels& find_kernels(std::string_view name = {}) {
-  std::string known;
-  for (const Kernels* table : usable_kernels()) {
+/// A `KernelFinder`.
+template <bool AllFormats = false>
+const Kernels& find_kernels(std::string_view name = {}) {
+  for (const Kernels* table : usable_kernels<AllFormats>()) {
     if (name.empty() || name == table->name) return *table;
-    known += concat(known.empty() ? "" : ", ", table->name);
   }
+  std::string known;
+  for (const Kernels* table : usable_kernels()) known += concat(known.empty() ? "" : ", ", table->name);
   fail<InputError>("no SIMD path \"", name, "\" in this program on this CPU: it has ", known);
+}
+
+/// That table with `append_kv` and `attend`.
+inline Kernels with_attention(Kernels table) {
+#ifndef GATEFOLD_COMPILED_KERNELS
+  table.append_kv = simd::append_kv<simd::Native>;
+  table.attend = simd::attend<simd::Native>;
+#endif
+  return table;
 }
 
 }  // namespace detail

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <string_view>
 
 #include "../core/format.hpp"
 #include "layout.hpp"
@@ -97,22 +98,23 @@ struct Kernels {
 
   /// The same path with AVX512-BF16, with AMX for bf16, and with AMX for int8 too, or null. Not every CPU that runs
   /// this path has them.
-  const Kernels* with_bf16;
-  const Kernels* with_amx;
-  const Kernels* with_amx_int8;
+  const Kernels* with_bf16 = nullptr;
+  const Kernels* with_amx = nullptr;
+  const Kernels* with_amx_int8 = nullptr;
 
   /// For f32, f16, bf16, and all the quantised formats.
   void (*product[4])(const Product&);
 
   /// For bf16 weights and inputs, and what rounds a row to whole blocks of those. Null where that is no faster.
-  void (*bf16_product)(const Product&);
-  void (*round_to_bf16)(const float* row, std::size_t size, Bf16* out);
+  void (*bf16_product)(const Product&) = nullptr;
+  void (*round_to_bf16)(const float* row, std::size_t size, Bf16* out) = nullptr;
 
   /// Rounds up to 32 rows to a panel in a format of ours. False if a weight is too large for its scale, or not a
   /// number.
-  bool (*pack)(const Coding& coding, const float* rows, std::size_t count, std::size_t columns, std::byte* panel);
+  bool (*pack)(const Coding& coding, const float* rows, std::size_t count, std::size_t columns,
+               std::byte* panel) = nullptr;
 
-  void (*quantize)(const float* row, std::size_t size, bool rotated, InputBlock* out);
+  void (*quantize)(const float* row, std::size_t size, bool rotated, InputBlock* out) = nullptr;
 
   /// values = f(values), or f(gate) · values if there is a gate.
   void (*activate)(Activation f, const float* gate, float* values, std::size_t size);
@@ -137,9 +139,12 @@ struct Kernels {
   /// Turns each of `pairs` pairs of channels by its angle. A pair is (2i, 2i + 1) if adjacent, else (i, i + pairs).
   void (*rotate)(float* head, const float* cosines, const float* sines, std::size_t pairs, bool adjacent);
 
-  void (*append_kv)(const HeadCache& cache, std::uint64_t position, const float* key, const float* value);
-  void (*attend)(const AttentionTile& tile);
+  void (*append_kv)(const HeadCache& cache, std::uint64_t position, const float* key, const float* value) = nullptr;
+  void (*attend)(const AttentionTile& tile) = nullptr;
 };
+
+/// Gives the table of that name, or the fastest for an empty one.
+using KernelFinder = const Kernels& (*)(std::string_view name);
 
 }  // namespace detail
 }  // namespace gatefold

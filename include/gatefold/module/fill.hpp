@@ -46,9 +46,9 @@ struct Fill {
 };
 
 /// Fills all of the parameters or, if it throws, none. The matrices share one block of memory, in the given order.
-/// Progress counts their weights.
-void fill_parameters(std::span<const Fill> fills, Executor& executor, const Progress& progress = {},
-                     const std::stop_token& stop = {});
+/// Progress counts their weights. `finder` gives kernels for their formats.
+void fill_parameters(std::span<const Fill> fills, KernelFinder finder, Executor& executor,
+                     const Progress& progress = {}, const std::stop_token& stop = {});
 
 #ifndef GATEFOLD_COMPILED_CORE
 struct PanelFill {
@@ -61,14 +61,14 @@ struct PanelFill {
   }
   [[nodiscard]] std::size_t size() const { return rows() * fill->target->columns(); }
 
-  void run(std::vector<float>& floats) const {
+  void run(const Kernels& kernels, std::vector<float>& floats) const {
     if (fill->panel_source) return fill->panel_source(first_row, rows(), place);
     floats.resize(std::max(floats.size(), size()));
     fill->source(first_row, rows(), floats.data());
     const std::size_t columns = fill->target->columns();
     for (std::size_t row = 0; row < rows(); row += panel_rows) {
       const std::size_t count = std::min(panel_rows, rows() - row);
-      if (!pack_panel(find_kernels(), fill->format, &floats[row * columns], count, columns,
+      if (!pack_panel(kernels, fill->format, &floats[row * columns], count, columns,
                       place + matrix_bytes(fill->format, row, columns))) {
         fail<InputError>("the parameter ", fill->target->name, " has a value in rows ", first_row + row, " to ",
                          first_row + row + count - 1, " that ", name_of(fill->format), " cannot hold");
@@ -77,8 +77,9 @@ struct PanelFill {
   }
 };
 
-[[gnu::cold]] GATEFOLD_INLINE void fill_parameters(std::span<const Fill> fills, Executor& executor,
+[[gnu::cold]] GATEFOLD_INLINE void fill_parameters(std::span<const Fill> fills, KernelFinder finder, Executor& executor,
                                                    const Progress& progress, const std::stop_token& stop) {
+  const Kernels& kernels = finder({});
   std::size_t bytes = 0;
   std::size_t total = 0;
   for (const Fill& fill : fills) {
@@ -95,7 +96,8 @@ struct PanelFill {
   std::size_t done = 0;
   const auto run_panels = [&] {
     throw_if_stopped(stop, "loading");
-    executor.run(panels.size(), [&](std::size_t task, std::size_t worker) { panels[task].run(floats[worker]); });
+    executor.run(panels.size(),
+                 [&](std::size_t task, std::size_t worker) { panels[task].run(kernels, floats[worker]); });
     panels.clear();
     done = queued;
     if (progress) progress(done, total);
@@ -126,6 +128,7 @@ struct PanelFill {
     const Parameter& target = *fill.target;
     if (target.matrix != nullptr) {
       target.matrix->format = fill.format;
+      target.matrix->finder = finder;
       target.matrix->memory = {memory, std::exchange(place, place + fill.bytes())};
     } else {
       std::copy_n(plain[index].data(), target.size(),

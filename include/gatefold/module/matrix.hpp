@@ -24,6 +24,7 @@ struct MatrixData {
   std::size_t columns;
   bool precise;  ///< it keeps its own format when a model is loaded as, or converted to, another
   Format format = Format::f32;
+  KernelFinder finder = nullptr;            ///< as in `PackedMatrix`
   std::shared_ptr<const std::byte> memory;  ///< null until the weights are set
   bool offloaded = false;                   ///< a bank of ours runs its own copy, so no pass touches `memory`
   /// If set, `memory` lies in a file and has not been compared with its checksum. This does so, there
@@ -35,7 +36,13 @@ struct MatrixData {
     if (!memory)
       fail<InputError>("a matrix of ", rows, " by ", columns,
                        " is used before its weights are set; does its owner show it in visit()?");
-    return {.data = memory.get(), .format = format, .rows = rows, .columns = columns, .bias = bias, .precise = precise};
+    return {.data = memory.get(),
+            .format = format,
+            .rows = rows,
+            .columns = columns,
+            .bias = bias,
+            .precise = precise,
+            .finder = finder};
   }
 };
 

@@ -32,11 +32,11 @@ namespace detail {
 
 const Parameter& find_parameter(const Inventory& inventory, std::string_view name);
 
-void set_values(const Parameter& target, const float* values, Format format);
+void set_values(const Parameter& target, const float* values, Format format, KernelFinder finder);
 
-void seed_all(const Inventory& inventory, std::uint64_t seed, Format format);
+void seed_all(const Inventory& inventory, std::uint64_t seed, Format format, KernelFinder finder);
 
-void convert_all(const Inventory& inventory, Format format);
+void convert_all(const Inventory& inventory, Format format, KernelFinder finder);
 
 #ifndef GATEFOLD_COMPILED_CORE
 GATEFOLD_INLINE const Parameter& find_parameter(const Inventory& inventory, std::string_view name) {
@@ -45,20 +45,22 @@ GATEFOLD_INLINE const Parameter& find_parameter(const Inventory& inventory, std:
 }
 
 /// On all CPUs if there is enough to do.
-inline void fill_now(std::span<const Fill> fills) {
+inline void fill_now(std::span<const Fill> fills, KernelFinder finder) {
   std::size_t weights = 0;
   for (const Fill& fill : fills) weights += fill.target->size();
-  fill_parameters(fills, *choose_executor(nullptr, weights < (1U << 20U) ? 1 : 0));
+  fill_parameters(fills, finder, *choose_executor(nullptr, weights < (1U << 20U) ? 1 : 0));
 }
 
-[[gnu::cold]] GATEFOLD_INLINE void set_values(const Parameter& target, const float* values, Format format) {
+[[gnu::cold]] GATEFOLD_INLINE void set_values(const Parameter& target, const float* values, Format format,
+                                              KernelFinder finder) {
   const Fill fill{&target, format, [&](std::size_t first, std::size_t count, float* out) {
                     std::copy_n(values + first * target.columns(), count * target.columns(), out);
                   }};
-  fill_now({&fill, 1});
+  fill_now({&fill, 1}, finder);
 }
 
-[[gnu::cold]] GATEFOLD_INLINE void seed_all(const Inventory& inventory, std::uint64_t seed, Format format) {
+[[gnu::cold]] GATEFOLD_INLINE void seed_all(const Inventory& inventory, std::uint64_t seed, Format format,
+                                            KernelFinder finder) {
   std::vector<Fill> fills;
   for (const Parameter& target : inventory.parameters) {
     if (target.optional && !target.present()) continue;
@@ -75,10 +77,10 @@ inline void fill_now(std::span<const Fill> fills) {
     };
     fills.push_back({&target, format_for(inventory, target, format, Format::f32), draw});
   }
-  fill_now(fills);
+  fill_now(fills, finder);
 }
 
-[[gnu::cold]] GATEFOLD_INLINE void convert_all(const Inventory& inventory, Format format) {
+[[gnu::cold]] GATEFOLD_INLINE void convert_all(const Inventory& inventory, Format format, KernelFinder finder) {
   std::vector<Fill> fills;
   for (const Parameter& target : inventory.parameters) {
     const Format own = format_for(inventory, target, format, target.format());
@@ -86,9 +88,19 @@ inline void fill_now(std::span<const Fill> fills) {
     fills.push_back({&target, own,
                      [&target](std::size_t first, std::size_t count, float* out) { target.read(first, count, out); }});
   }
-  fill_now(fills);
+  fill_now(fills, finder);
 }
 #endif
+
+template <class L, class E>
+void set_expression(L& layer, std::string_view name, const E& values, Format format, KernelFinder finder) {
+  static_assert(!std::is_const_v<L>, "gatefold: a constant layer cannot be changed");
+  const Inventory inventory = inventory_of(layer);
+  const Parameter& target = find_parameter(inventory, name);
+  check_shape(name, target.shape, values.shape());
+  const xt::xarray<float, xt::layout_type::row_major> floats = xt::cast<float>(values);
+  set_values(target, floats.data(), format, finder);
+}
 
 }  // namespace detail
 
@@ -103,16 +115,17 @@ std::vector<ParameterInfo> list_parameters(const L& layer) {
   return list;
 }
 
-/// Copies an xtensor expression into the parameter of that name. A matrix of ours is stored in `format`, and anything
-/// else as f32. Throws `MismatchError` for an unknown name or another shape, and then changes nothing.
+/// Copies an xtensor expression into the parameter of that name, as f32. Throws `MismatchError` for an unknown name or
+/// another shape, and then changes nothing.
 template <class L, class E>
-void set_parameter(L& layer, std::string_view name, const xt::xexpression<E>& values, Format format = Format::f32) {
-  static_assert(!std::is_const_v<L>, "gatefold: a constant layer cannot be changed");
-  const detail::Inventory inventory = detail::inventory_of(layer);
-  const detail::Parameter& target = detail::find_parameter(inventory, name);
-  detail::check_shape(name, target.shape, values.derived_cast().shape());
-  const xt::xarray<float, xt::layout_type::row_major> floats = xt::cast<float>(values.derived_cast());
-  detail::set_values(target, floats.data(), format);
+void set_parameter(L& layer, std::string_view name, const xt::xexpression<E>& values) {
+  detail::set_expression(layer, name, values.derived_cast(), Format::f32, detail::find_kernels<false>);
+}
+
+/// The same, and a matrix of ours is stored in `format`.
+template <class L, class E>
+void set_parameter(L& layer, std::string_view name, const xt::xexpression<E>& values, Format format) {
+  detail::set_expression(layer, name, values.derived_cast(), format, detail::find_kernels<true>);
 }
 
 /// A copy of the parameter of that name, with the values that its format holds. Throws `MismatchError` for an unknown
@@ -131,9 +144,16 @@ auto get_parameter(const L& layer, std::string_view name) {
 /// absent. It takes every CPU for a large layer. Throws `UnsupportedError` for one of GGUF's formats, or for experts
 /// that are streamed or spread.
 template <class L>
-void seed(L& layer, std::uint64_t seed, Format format = Format::f32) {
+void seed(L& layer, std::uint64_t seed, Format format) {
   static_assert(!std::is_const_v<L>, "gatefold: a constant layer cannot be changed");
-  detail::seed_all(detail::inventory_of(layer), seed, format);
+  detail::seed_all(detail::inventory_of(layer), seed, format, detail::find_kernels<true>);
+}
+
+/// The same in f32.
+template <class L>
+void seed(L& layer, std::uint64_t seed) {
+  static_assert(!std::is_const_v<L>, "gatefold: a constant layer cannot be changed");
+  detail::seed_all(detail::inventory_of(layer), seed, Format::f32, detail::find_kernels<false>);
 }
 
 /// Stores the layer's matrices in another format, except those with `Precision::kept`, as in our routers. It takes
@@ -142,7 +162,7 @@ void seed(L& layer, std::uint64_t seed, Format format = Format::f32) {
 template <class L>
 void convert(L& layer, Format format) {
   static_assert(!std::is_const_v<L>, "gatefold: a constant layer cannot be changed");
-  detail::convert_all(detail::inventory_of(layer), format);
+  detail::convert_all(detail::inventory_of(layer), format, detail::find_kernels<true>);
 }
 
 }  // namespace gatefold

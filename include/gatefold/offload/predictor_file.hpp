@@ -46,7 +46,7 @@ class PredictorFile {
                       }};
     InlineExecutor executor;
     try {
-      fill_parameters({&values, 1}, executor);
+      fill_parameters({&values, 1}, find_kernels<true>, executor);
     } catch (const InputError& error) {
       fail<FileError>(file_.subject(), ": ", error.what());
     }

@@ -139,7 +139,7 @@ class PackedModel {
     const auto report = [&](std::size_t filled, std::size_t /*of*/) {
       if (options.progress) options.progress(done + filled, total);
     };
-    fill_parameters(fills, executor, report, options.stop);
+    fill_parameters(fills, find_kernels<true>, executor, report, options.stop);
   }
 
   /// Gives the settings and the mapped matrices. Returns the fills of the rest, which read from this object, and the
@@ -235,6 +235,7 @@ class PackedModel {
              .columns = target.columns(),
              .precise = target.keeps_format(),
              .format = format,
+             .finder = find_kernels<true>,
              .memory = file_.extent(entry, bytes)},
             in_panels};
   }

@@ -94,7 +94,7 @@ class PackedImage {
   }
 
   static std::shared_ptr<const void> produce(const Fill& fill, Executor& executor) {
-    fill_parameters({&fill, 1}, executor);
+    fill_parameters({&fill, 1}, find_kernels<true>, executor);
     if (fill.target->matrix != nullptr) return std::move(fill.target->matrix->memory);
     return bytes_of(*fill.target);
   }

@@ -8,6 +8,7 @@
 #include <span>
 
 #include "../../core/inline.hpp"
+#include "../paths.hpp"
 #include "../workspace.hpp"
 #include "job.hpp"
 
@@ -235,14 +236,17 @@ GATEFOLD_INLINE void run_attention(Workspace work, const AttentionJob& job) {
   std::size_t rows = 0;
   for (const CachedRows& sequence : job.sequences) rows += sequence.rows;
   if (rows == 0) return;
+  const Kernels kernels = with_attention(*work.kernels);
+  work.kernels = &kernels;
   AttentionStep step(work, job, rows);
   job.role == AttentionRole::bidirectional ? step.run_whole() : step.run_cached();
 }
 
 GATEFOLD_INLINE void append_rows(Workspace work, const AttentionJob& job) {
+  const Kernels kernels = with_attention(*work.kernels);
   const CachedRows& sequence = job.sequences.front();
   work.for_rows(job.shape.kv_heads, sequence.rows * job.shape.width, [&](std::size_t head) {
-    append_tile(*work.kernels, {&job, &sequence, 0, 0, sequence.rows, head}, sequence.cache->head(head), nullptr);
+    append_tile(kernels, {&job, &sequence, 0, 0, sequence.rows, head}, sequence.cache->head(head), nullptr);
   });
 }
 #endif

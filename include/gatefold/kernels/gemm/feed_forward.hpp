@@ -95,6 +95,7 @@ GATEFOLD_INLINE void run_networks(Workspace work, const float* in, std::size_t t
   for (const NetworkJob& job : jobs) {
     operand.prepare(work, tokens, job.network.gate);
     operand.prepare(work, tokens, job.network.up);
+    work.kernels = job.network.down.kernels(work.kernels);
   }
   auto* hidden = work.arena.take<std::byte>(uses * hidden_bytes(size));
   auto* pieces = work.arena.take<float>(work.workers * 2 * piece_floats(uses));

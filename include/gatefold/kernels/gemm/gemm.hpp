@@ -34,8 +34,9 @@ struct Operand {
   const void* forms[4] = {};                   ///< by `InputForm`
   const std::uint32_t* row_indices = nullptr;  ///< which row each token is; null for one after the other
 
-  /// Adds the form for a matrix, unless it is there.
+  /// Adds the form for a matrix, unless it is there, and gives `work` the kernels for its format.
   void prepare(Workspace& work, std::size_t tokens, const PackedMatrix& matrix) {
+    work.kernels = matrix.kernels(work.kernels);
     const InputForm form = input_form(*work.kernels, matrix);
     if (forms[static_cast<std::size_t>(form)] != nullptr) return;
     const std::size_t stride = input_bytes(form, matrix.columns);

@@ -34,7 +34,8 @@ GATEFOLD_INLINE void multiply_heads(Workspace work, FunctionRef<PackedMatrix(std
   auto* scratch = work.arena.take<std::byte>(work.workers * room);
   work.run(heads, [&](std::size_t head, std::size_t worker) {
     const PackedMatrix matrix = matrix_of(head);
-    const InputForm form = input_form(*work.kernels, matrix);
+    const Kernels& kernels = *matrix.kernels(work.kernels);
+    const InputForm form = input_form(kernels, matrix);
     std::byte* inputs = scratch + worker * room;
     for (std::size_t first = 0; first < tokens; first += head_strip_tokens) {
       const Strip strip{.product = 0,
@@ -43,10 +44,10 @@ GATEFOLD_INLINE void multiply_heads(Workspace work, FunctionRef<PackedMatrix(std
                         .first_token = 0,
                         .tokens = std::min(head_strip_tokens, tokens - first)};
       for (std::size_t token = 0; token < strip.tokens; ++token) {
-        write_input(*work.kernels, form, in.data + ((first + token) * heads + head) * in.head_stride, matrix.columns,
+        write_input(kernels, form, in.data + ((first + token) * heads + head) * in.head_stride, matrix.columns,
                     inputs + token * input_bytes(form, matrix.columns));
       }
-      multiply_strip(*work.kernels, matrix, {{inputs, inputs, inputs, inputs}}, strip,
+      multiply_strip(kernels, matrix, {{inputs, inputs, inputs, inputs}}, strip,
                      out.data + (first * heads + head) * out.head_stride, heads * out.head_stride);
     }
   });

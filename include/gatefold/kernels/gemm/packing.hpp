@@ -22,8 +22,14 @@ struct PackedMatrix {
   Format format = Format::f32;
   std::size_t rows = 0;
   std::size_t columns = 0;
-  const float* bias = nullptr;  ///< one for each row, or null
-  bool precise = false;         ///< if its weights are floats, its inputs are not rounded
+  const float* bias = nullptr;    ///< one for each row, or null
+  bool precise = false;           ///< if its weights are floats, its inputs are not rounded
+  KernelFinder finder = nullptr;  ///< of tables that have its format; see `usable_kernels`
+
+  /// That table, or its twin if it lacks the format.
+  [[nodiscard]] const Kernels* kernels(const Kernels* own) const {
+    return format != Format::f32 && own->pack == nullptr ? &finder(own->name) : own;
+  }
 
   [[nodiscard]] const std::byte* panel_of(std::size_t row) const {
     return data + row / panel_rows * panel_bytes(format, columns);

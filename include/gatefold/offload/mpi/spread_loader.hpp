@@ -68,7 +68,7 @@ class OpenedWeights {
   /// Runs some of `fills`.
   void load(std::span<const Fill> own, const LoadOptions& options) const {
     const auto executor = choose_executor(options.executor, options.threads);
-    if (!packed_) return fill_parameters(own, *executor, options.progress, options.stop);
+    if (!packed_) return fill_parameters(own, find_kernels<true>, *executor, options.progress, options.stop);
     std::vector<const Parameter*> targets;
     for (const Fill& fill : own) targets.push_back(fill.target);
     packed_->verify_and_fill(targets, own, Mapped::none, *executor, options);
@@ -152,7 +152,9 @@ class SpreadLoader final : public ExpertLoader {
       owners = owners.subspan(moe.experts);
     }
     for (const Fill& fill : fills) {
-      if (fill.target->is_expert_matrix()) fill.target->matrix->format = fill.format;  // of those that it lacks too
+      if (!fill.target->is_expert_matrix()) continue;
+      fill.target->matrix->format = fill.format;  // of those that it lacks too
+      fill.target->matrix->finder = find_kernels<true>;
     }
     std::erase_if(fills, [&](const Fill& fill) {
       return owner_of[static_cast<std::size_t>(fill.target - model.parameters.data())] != exchange.link.rank();
