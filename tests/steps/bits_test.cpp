@@ -100,15 +100,15 @@ TEST_CASE("steps mix with calls of many rows, rewinds, forks, moves, batches and
       const auto roll = [&](std::uint64_t draw, std::size_t end) {
         return detail::random_bits(100 * seed + turn, draw) % end;
       };
-      const std::vector<float> rows = noise((1 + roll(0, roll(1, 2) == 0 ? 3 : 130)) * 5, seed + turn);
+      const std::vector<float> rows = noise((1 + roll(0, roll(1, 2) == 0 ? 3 : 300)) * 5, seed + turn);
       std::vector<float> last(5);
       const std::size_t action = roll(2, 8);
       if (action == 0) session = session.fork();
       if (action == 1) session = Session(std::move(session));
       if (action == 2) CHECK_THROWS_WITH(in_steps(session, std::vector<float>(5, 1000)), "the layer fails");
       if (action == 3) {
-        session.rewind(roll(
-            3, std::min<std::size_t>(64 - std::min<std::size_t>(64, furthest - fed.size() / 5), fed.size() / 5) + 1));
+        constexpr std::size_t margin = 256;  // by which it can go back from the furthest position
+        session.rewind(roll(3, std::min(margin - (furthest - fed.size() / 5), fed.size() / 5) + 1));
         fed.resize(session.position() * 5);
       }
       if (action == 4) {

@@ -21,7 +21,7 @@ template <class Model>
 void stream(Session<Model>& session, float scale) {
   std::array<float, Model::input_width> in{};
   std::array<float, Model::output_width> out{};
-  for (std::size_t row = 0; row < 2000; ++row) {
+  for (std::size_t row = 0; row < 4000; ++row) {
     for (std::size_t at = 0; at < in.size(); ++at) in[at] = (row + at) % 3 == 0 ? scale : -scale;
     session.forward_into(in, out);
   }

@@ -51,7 +51,8 @@ namespace gatefold::detail {
 
 [[gnu::cold]] inline void plan_states(SessionPlan& plan, const ModelRef& model, const SessionOptions& options) {
   const bool tokens = model.input.vocabulary != 0;
-  plan.margin = std::max(plan.needs.rows, cache_block);
+  constexpr std::size_t step_margin = 256;  // a checkpoint then costs a small network about 1 ns a row
+  plan.margin = std::max(plan.needs.rows, model.fixed_size ? step_margin : cache_block);
   const std::size_t replayed = plan.has_own_state ? 3 * plan.margin : plan.margin;  // see `CheckpointedState`
   // A replay would show an observer its rows twice, and would need the calls' borders if results depend on those.
   const bool drops = plan.context == endless ||
