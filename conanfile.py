@@ -17,9 +17,9 @@ class Gatefold(ConanFile):
     topics = ("transformer", "mixture-of-experts", "inference", "simd", "header-only")
     package_type = "header-library"
     settings = ("os", "compiler")
-    options: ClassVar = {"io": [True, False], "text": [True, False]}
-    default_options: ClassVar = {"io": True, "text": True}
-    exports_sources = ("include/*", "cmake/gatefold-*.cmake", "cmake/sources/*", "LICENSE")
+    options: ClassVar = {"io": [True, False], "text": [True, False], "benchmark": [True, False]}
+    default_options: ClassVar = {"io": True, "text": True, "benchmark": False}
+    exports_sources = ("include/*", "cmake/gatefold-*.cmake", "cmake/sources/*", "benchmarks/draw_roofline.py", "LICENSE")
     no_copy_source = True
     test_package_folder = "tests/consumer"
 
@@ -39,6 +39,8 @@ class Gatefold(ConanFile):
         if self.wants("text"):
             self.requires("pcre2/[>=10.42 <11]")
             self.requires("utf8proc/[>=2.8 <3]")
+        if self.wants("benchmark"):
+            self.requires("benchmark/[>=1.7 <2]")
 
     def validate(self) -> None:
         if self.wants("text") and not self.wants("io"):
@@ -50,7 +52,7 @@ class Gatefold(ConanFile):
 
     def package(self) -> None:
         copy(self, "LICENSE", self.source_folder, Path(self.package_folder, "licenses"))
-        for pattern in ("include/*", "cmake/*"):
+        for pattern in ("include/*", "cmake/*", "benchmarks/*"):
             copy(self, pattern, self.source_folder, self.package_folder)
 
     def package_info(self) -> None:
@@ -62,6 +64,8 @@ class Gatefold(ConanFile):
             needs["io"] = ["gatefold", "nlohmann_json::nlohmann_json", "xxhash::xxhash"]
         if self.wants("text"):
             needs["text"] = ["io", "pcre2::pcre2-8", "utf8proc::utf8proc"]
+        if self.wants("benchmark"):
+            needs["benchmark"] = ["gatefold", "benchmark::benchmark"]
         for name, requires in needs.items():
             component = self.cpp_info.components[name]
             component.set_property("cmake_target_name", f"gatefold::{name}")

@@ -1,20 +1,13 @@
-add_executable(layers_benchmark layers_benchmark.cpp)
-target_link_libraries(layers_benchmark PRIVATE gatefold_compiled gatefold_warnings benchmark::benchmark)
-
 add_joined_programs(joined_benchmarks text_models long_context short_sessions schema_filter streaming large_model scaling
-  own_layers)
+  own_layers layers_benchmark limits)
 include("${PROJECT_SOURCE_DIR}/cmake/copied-layers.cmake")
 copy_layers(joined_benchmarks)
-target_link_libraries(joined_benchmarks PRIVATE gatefold_compiled gatefold_warnings)
+target_link_libraries(joined_benchmarks PRIVATE gatefold_compiled gatefold_warnings gatefold::benchmark)
 
-# These two are compiled for the machine that builds them.
+# This one is compiled for the machine that builds it.
 if(MSVC OR CMAKE_CROSSCOMPILING OR NOT CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")
   return()
 endif()
-
-add_executable(limits limits.cpp)
-target_link_libraries(limits PRIVATE gatefold::gatefold gatefold_warnings)
-target_compile_options(limits PRIVATE -march=native)
 
 find_package(Eigen3 3.4 CONFIG QUIET)
 if(Eigen3_FOUND)

@@ -35,10 +35,10 @@ if(PROJECT_IS_TOP_LEVEL)
     _gatefold_package(CLI11 VERSIONS 2.4 TARGET CLI11::CLI11
       CONDA cli11=2.7.2 GITHUB CLIUtils/CLI11 TAG v2.7.2 HEADERS include)
   endif()
-  if(GATEFOLD_BUILD_BENCHMARKS)
-    _gatefold_package(benchmark VERSIONS 1.7 TARGET benchmark::benchmark
-      CONDA benchmark=1.9.5 GITHUB google/benchmark TAG v1.9.5)
-  endif()
+endif()
+if(GATEFOLD_BUILD_BENCHMARKS OR NOT PROJECT_IS_TOP_LEVEL)
+  _gatefold_package(benchmark VERSIONS 1.7 TARGET benchmark::benchmark
+    CONDA benchmark=1.9.5 GITHUB google/benchmark TAG v1.9.5)
 endif()
 
 # Looks for every package whose target does not exist yet, and lists the rest in _gatefold_missing.

@@ -32,10 +32,16 @@ add_test_unit(test_cases models io checkpoint models offload analysis)
 add_test_unit(test_cases layers core kernels tensor module nn moe runtime)
 include("${PROJECT_SOURCE_DIR}/cmake/copied-layers.cmake")
 copy_layers(test_cases)
-add_test_unit(test_cases text text faults fuzz released)
+add_test_unit(test_cases text text faults fuzz profile released)
 target_sources(test_cases PRIVATE fuzz/targets.cpp)
 if(NOT GATEFOLD_SANITIZE)
   target_sources(test_cases PRIVATE size_errors.cpp manual/pages.cpp)
+endif()
+if(TARGET gatefold::benchmark)
+  target_link_libraries(test_cases PUBLIC gatefold::benchmark)
+  target_compile_definitions(test_cases PRIVATE WITH_GOOGLE_BENCHMARK)
+else()
+  message(STATUS "The tests of gatefold::benchmark are skipped: GATEFOLD_BUILD_BENCHMARKS is off")
 endif()
 gatefold_model_type(test_cases CHECKPOINT fixtures/checkpoints/granitemoe NAME Generated HEADER generated_type.hpp)
 
@@ -46,7 +52,7 @@ target_link_libraries(gatefold_tests PRIVATE test_cases tiny_models test_main)
 set_source_files_properties(kernels/emulated_test.cpp PROPERTIES COMPILE_DEFINITIONS XSIMD_WITH_EMULATED=1
   COMPILE_OPTIONS $<$<NOT:$<CXX_COMPILER_ID:MSVC>>:-fwrapv>)  # as real lanes do
 
-foreach(folder IN ITEMS core kernels tensor module nn moe runtime io checkpoint models text offload analysis faults fuzz released)
+foreach(folder IN ITEMS core kernels tensor module nn moe runtime io checkpoint models text offload analysis faults fuzz profile released)
   add_test(NAME ${folder} COMMAND gatefold_tests "--source-file=*/tests/${folder}/*")
   set_tests_properties(${folder} PROPERTIES FAIL_REGULAR_EXPRESSION "test cases: +0 " LABELS suite)
 endforeach()
@@ -61,6 +67,10 @@ add_test(NAME layering COMMAND "${CMAKE_COMMAND}" -P "${CMAKE_CURRENT_SOURCE_DIR
 add_test(NAME public_names COMMAND "${CMAKE_COMMAND}" -DVERSION=${PROJECT_VERSION}
   -P "${CMAKE_CURRENT_SOURCE_DIR}/public_names_test.cmake")
 add_test(NAME download COMMAND "${CMAKE_COMMAND}" -P "${CMAKE_CURRENT_SOURCE_DIR}/download_test.cmake")
+find_package(Python3 3.9 QUIET)
+if(Python3_FOUND)
+  add_test(NAME roofline COMMAND Python3::Interpreter "${CMAKE_CURRENT_SOURCE_DIR}/roofline_test.py")
+endif()
 
 if(NOT MSVC AND NOT GATEFOLD_SANITIZE AND CMAKE_GENERATOR MATCHES "Makefiles|^Ninja$")  # these write compile_commands.json
   add_test(NAME size_errors COMMAND "${CMAKE_COMMAND}" "-DBUILD=${PROJECT_BINARY_DIR}" -DCOMPILER_ID=${CMAKE_CXX_COMPILER_ID}

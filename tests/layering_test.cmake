@@ -1,16 +1,20 @@
 # A folder of headers includes only from those before it, and only the libraries that its target links.
 cmake_minimum_required(VERSION 3.25)
 
-set(folders core kernels tensor module nn moe runtime io checkpoint models text offload analysis)
-set(libraries "^(xtensor|xtl|xsimd|nlohmann|xxhash|pcre2|utf8proc|mpi)[/.]")
+set(folders core kernels tensor module nn moe runtime io checkpoint models text offload analysis profile benchmark)
+set(libraries "^(xtensor|xtl|xsimd|nlohmann|xxhash|pcre2|utf8proc|mpi|benchmark)[/.]")
 set(kernels_takes xsimd)
 set(tensor_takes xtensor)
+set(benchmark_takes benchmark)
 set(io_takes nlohmann xxhash)
 set(text_takes pcre2 utf8proc)
 set(offload_takes mpi)
 # Their target is gatefold::io, which has no tokenizer.
 set(offload_skips text)
 set(analysis_skips text offload)
+# These need only the core.
+set(profile_skips io checkpoint models text offload analysis)
+set(benchmark_skips ${profile_skips})
 
 # Sets `fault` to what is wrong with that line in that header, or to nothing. A top header has the folder of its name,
 # or else the last folder that it gathers.

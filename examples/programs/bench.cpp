@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
+#include <gatefold/profile.hpp>
 #include <iostream>
-#include <map>
 #include <nlohmann/json.hpp>
 #include <random>
 #include <set>
@@ -24,32 +24,6 @@ std::vector<gf::Token> workload(const std::vector<gf::Token>& text, std::size_t 
 
 using Clock = std::chrono::steady_clock;
 
-/// Adds up the time of each kind of work.
-class Profile : public gf::Observer {
- public:
-  void on_work(std::size_t /*layer*/, std::string_view kind) override {
-    const Clock::time_point now = Clock::now();
-    if (!kind_.empty()) times_[kind_] += now - since_;
-    kind_ = kind;
-    since_ = now;
-  }
-
-  /// Milliseconds for each of so many tokens, since the last call.
-  nlohmann::json take(std::size_t tokens) {
-    on_work(0, "");
-    nlohmann::json result = nlohmann::json::object();
-    for (const auto& [kind, time] : std::exchange(times_, {})) {
-      result[kind] = std::round(time.count() / static_cast<double>(tokens) * 1e4) / 1e4;
-    }
-    return result;
-  }
-
- private:
-  std::map<std::string_view, std::chrono::duration<double, std::milli>> times_;
-  std::string_view kind_;
-  Clock::time_point since_;
-};
-
 double median(std::vector<double> values) {
   std::ranges::sort(values);
   return (values[values.size() / 2] + values[(values.size() - 1) / 2]) / 2;
@@ -61,12 +35,12 @@ struct Measured {
 };
 
 /// The median speed of feeding `tokens` in calls of `step`, each of which gives a row of logits. One call warms up.
-Measured measure(gf::Session<gf::AnyModel>& session, Profile& profile, std::span<const gf::Token> tokens,
+Measured measure(gf::Session<gf::AnyModel>& session, gf::Profile& profile, std::span<const gf::Token> tokens,
                  std::size_t step, std::size_t rounds) {
   if (tokens.empty()) return {};
   auto logits = session.forward(tokens.first(step));
   session.rewind(step);
-  profile.take(1);
+  profile.reset();
   std::vector<double> speeds;
   while (speeds.size() < rounds) {
     const auto start = Clock::now();
@@ -75,7 +49,10 @@ Measured measure(gf::Session<gf::AnyModel>& session, Profile& profile, std::span
     speeds.push_back(static_cast<double>(tokens.size()) / time.count());
     session.rewind(tokens.size());
   }
-  return {median(speeds), profile.take(rounds * tokens.size())};
+  nlohmann::json milliseconds = nlohmann::json::object();
+  for (const auto& [kind, seconds] : profile.by_kind())
+    milliseconds[kind] = std::round(seconds / static_cast<double>(rounds * tokens.size()) * 1e7) / 1e4;
+  return {median(speeds), milliseconds};
 }
 
 /// Counts the experts that a layer's rows go to.
@@ -183,7 +160,7 @@ int main(int argc, char** argv) {
       return print(measure_many(model, batch, all, prefill, decode, rounds, profiled), program, model);
     }
     gf::SessionOptions options = program.session(depth + std::max(prefill, decode));
-    Profile profile;
+    gf::Profile profile;
     if (profiled) options.observer = &profile;
     gf::Session session{model, options};
     if (!model.generates() || session.takes_source()) throw gf::InputError("bench measures decoder-only models");

@@ -15,6 +15,7 @@ void forward_wanted(const L& layer, Input<L::input_width> in, Output<L::output_w
   const std::size_t rows = in.shape()[0];
   const std::size_t count = out.shape()[0];
   const bool observed = pass.observer() != nullptr;
+  const detail::PartScope scope(layer, pass.observer());
   if (count == rows || (traits_of<L>.wanted_rows && !observed)) return layer.forward(in, out, pass);
   if (traits_of<L>.row_wise && !observed) {
     if (count == 0) return;

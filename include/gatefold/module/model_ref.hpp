@@ -77,6 +77,7 @@ ModelRef ref_to(const Model& model) {
   ref.forward = [](const void* erased, const void* in, std::size_t rows, InputKind kind, RowSpan<float> out,
                    Pass pass) {
     Output<Model::output_width> result(out.data, {out.rows, out.width});
+    const PartScope scope(*static_cast<const Model*>(erased), pass.observer());
     static_cast<const Model*>(erased)->forward(typed_input<Model>(in, rows, kind), result, pass);
   };
   if constexpr (HasInfo<Model>) ref.trained_length = model.info.trained_length;
@@ -89,6 +90,7 @@ ModelRef ref_to(const Model& model) {
     ref.encode = [](const void* erased, const void* in, std::size_t rows, InputKind kind, RowSpan<float> out,
                     Pass pass) {
       Output<Encoder::output_width> result(out.data, {out.rows, out.width});
+      const PartScope scope(static_cast<const Model*>(erased)->encoder, pass.observer());
       static_cast<const Model*>(erased)->encode(typed_input<Encoder>(in, rows, kind), result, pass);
     };
   }

@@ -8,6 +8,7 @@
 
 #include "../kernels/attention/job.hpp"
 #include "../tensor/tensor.hpp"
+#include "traits.hpp"
 
 namespace gatefold {
 
@@ -48,6 +49,14 @@ struct AttentionWeights {
   View<const float, dynamic, dynamic, dynamic> weights;  ///< (heads, queries, keys)
 };
 
+namespace detail {
+struct RunningPart {
+  const void* address;
+  const char* signature;  ///< of a function whose template argument is the part's type
+  std::string_view kind;
+};
+}  // namespace detail
+
 /// Is called on the thread that runs the pass, once for each chunk of rows. Layers count from 0 through nested stacks.
 class Observer {
  public:
@@ -81,6 +90,38 @@ class Observer {
 
   /// Is called for each attention of the layer, and each sequence of the pass.
   virtual void on_attention(std::size_t /*layer*/, const AttentionWeights& /*attention*/) {}
+
+  /// @private
+  virtual void on_enter_part(const detail::RunningPart& /*part*/) {}
+  /// @private
+  virtual void on_leave_part() noexcept {}
 };
+
+namespace detail {
+
+/// Tells an observer, if there is one, when a part begins and ends. `Profile` times layers by it.
+class PartScope {
+ public:
+  template <class L>
+  PartScope(const L& part, Observer* observer) : observer_(observer) {
+#ifdef _MSC_VER
+    if (observer != nullptr) observer->on_enter_part({&part, __FUNCSIG__, traits_of<L>.kind});
+#else
+    if (observer != nullptr) observer->on_enter_part({&part, __PRETTY_FUNCTION__, traits_of<L>.kind});
+#endif
+  }
+
+  PartScope(const PartScope&) = delete;
+  PartScope& operator=(const PartScope&) = delete;
+
+  ~PartScope() {
+    if (observer_ != nullptr) observer_->on_leave_part();
+  }
+
+ private:
+  Observer* observer_;
+};
+
+}  // namespace detail
 
 }  // namespace gatefold

@@ -51,6 +51,7 @@ class Pass {
     std::size_t rows = in.size();
     if constexpr (requires { in.shape(); }) rows = in.shape()[0];
     auto out = take_rows<L::output_width>(rows, sizes_of(part).output_width);
+    const detail::PartScope scope(part, state_.observer);
     part.forward(in, out, *this);
     return out;
   }

@@ -17,6 +17,7 @@
 
 namespace gatefold {
 class Pass;
+struct AttentionSpec;
 }  // namespace gatefold
 
 namespace gatefold::detail {
@@ -71,6 +72,7 @@ struct PlanState {
   bool whole_sequences = false;
   InputLimits limits;
   ModelWatch model;
+  const FunctionRef<void(const AttentionSpec&)>* on_attention = nullptr;  ///< for `cost_of`
 
   // Of banks that serve several layers.
   std::vector<PassHook> hooks;

@@ -112,6 +112,7 @@ inline void normalize_scores(std::span<float> row, float sink) {
 
 GATEFOLD_INLINE void plan_attention(Plan& plan, const AttentionSpec& spec) {
   const detail::HeadShape shape = detail::head_shape(spec);
+  if (const auto* listener = detail::state_of(plan).on_attention) (*listener)(spec);
   if (spec.mask.role == AttentionRole::bidirectional) {
     detail::state_of(plan).whole_sequences = true;
   } else {
