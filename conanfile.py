@@ -19,7 +19,13 @@ class Gatefold(ConanFile):
     settings = ("os", "compiler")
     options: ClassVar = {"io": [True, False], "text": [True, False], "benchmark": [True, False]}
     default_options: ClassVar = {"io": True, "text": True, "benchmark": False}
-    exports_sources = ("include/*", "cmake/gatefold-*.cmake", "cmake/sources/*", "benchmarks/draw_roofline.py", "LICENSE")
+    exports_sources = (
+        "include/*",
+        "cmake/gatefold-*.cmake",
+        "cmake/sources/*",
+        "benchmarks/draw_roofline.py",
+        "LICENSE",
+    )
     no_copy_source = True
     test_package_folder = "tests/consumer"
 

@@ -13,7 +13,8 @@ constexpr gf::Heads heads{.query = 16, .kv = 8, .width = 64};
 
 using Embed = gf::Embedding<49155, width>;
 using Router = gf::TopKRouter<width, 32, 8>;
-using Block = gf::PreNormBlock<gf::RMSNorm<width>, gf::Attention<width, heads>, gf::MoE<Router, gf::SwiGLU<width, 512>>>;
+using Block =
+    gf::PreNormBlock<gf::RMSNorm<width>, gf::Attention<width, heads>, gf::MoE<Router, gf::SwiGLU<width, 512>>>;
 
 /// The router alone, whose weights are the output.
 struct RouterAlone {

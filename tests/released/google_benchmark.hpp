@@ -34,7 +34,8 @@ struct Results : benchmark::BenchmarkReporter {
   /// The operations or bytes of one call: a rate times the time that it was divided by.
   [[nodiscard]] double each_call(const std::string& name, const char* rate) const {
     const Run& run = runs.at(name);
-    return std::round(1e9 * run.counters.at(rate).value * run.real_accumulated_time / static_cast<double>(run.iterations));
+    return std::round(1e9 * run.counters.at(rate).value * run.real_accumulated_time /
+                      static_cast<double>(run.iterations));
   }
 };
 

@@ -94,19 +94,25 @@ TEST_CASE("a profile gives each layer its own time, and none between passes") {
         "   14000.000   87.5%        2    0: PreNormBlock\n"
         "       0.000    0.0%        4      (norm)\n"
         "       0.000    0.0%        2      RMSNorm\n"
-        "    2000.000   12.5%        2      " + profile.entries()[4].name + "\n"
-        "       0.000    0.0%        4      (residual)\n"
-        "       0.000    0.0%        2      RMSNorm\n"
-        "   12000.000   75.0%        2      " + profile.entries()[7].name + "\n"
-        "    2000.000   12.5%        2        (rest)\n"
-        "    2000.000   12.5%        2    1: " + profile.entries()[4].name + "\n");
+        "    2000.000   12.5%        2      " +
+            profile.entries()[4].name +
+            "\n"
+            "       0.000    0.0%        4      (residual)\n"
+            "       0.000    0.0%        2      RMSNorm\n"
+            "   12000.000   75.0%        2      " +
+            profile.entries()[7].name +
+            "\n"
+            "    2000.000   12.5%        2        (rest)\n"
+            "    2000.000   12.5%        2    1: " +
+            profile.entries()[4].name + "\n");
   CHECK(profile.table(0).ends_with("Repeat\n"));
   const gf::ProfileEntry slowest = profile.entries()[7];
   const std::string other = profile.entries()[4].name;
   CHECK((slowest.name.ends_with("Slow<5>") && other.ends_with("Slow<1>")));
   CHECK((slowest.own_seconds == 10 && slowest.depth == 2 && !slowest.layer && !slowest.is_work));
-  CHECK(profile.by_kind() == std::map<std::string, double>{
-                                 {other, 4}, {slowest.name, 10}, {"rest", 2}, {"norm", 0}, {"residual", 0}, {"other", 0}});
+  CHECK(profile.by_kind() ==
+        std::map<std::string, double>{
+            {other, 4}, {slowest.name, 10}, {"rest", 2}, {"norm", 0}, {"residual", 0}, {"other", 0}});
 
   model[1].as<Slow<1>>()->throws = true;
   profile.reset();
@@ -114,6 +120,18 @@ TEST_CASE("a profile gives each layer its own time, and none between passes") {
   now += 100;
   CHECK_THROWS_AS(session.forward(rows), gf::InputError);
   CHECK((profile.seconds() == 16 && profile.entries()[0].calls == 2));
+}
+
+TEST_CASE("a profile's kinds of work are those that our layers announce") {
+  const gf::AnyModel model = gf::open(fixture("families/deepseek_v3"));
+  gf::Profile profile;
+  gf::run(model, {1, 2}, {.observer = &profile});
+  std::string kinds;
+  for (const auto& [kind, seconds] : profile.by_kind()) kinds += kind + "; ";
+  CHECK(
+      kinds ==
+      "attention; attention output; embedding; experts; feed-forward; head; norm; other; query, key, value; residual; "
+      "router; ");
 }
 
 TEST_CASE("limits can be measured on this CPU") {

@@ -34,9 +34,12 @@ struct Subject {
 template <class L>
 [[gnu::cold]] Subject subject_of(const L* layer) {
   using Erased = const void*;
-  return {std::shared_ptr<const void>(Erased{layer}, +[](Erased erased) { delete static_cast<const L*>(erased); }),
+  return {std::shared_ptr<const void>(
+              Erased{layer}, +[](Erased erased) { delete static_cast<const L*>(erased); }),
           ref_to(*layer),
-          [](Erased erased, std::optional<std::size_t> top_k) { return tally_weights(*static_cast<const L*>(erased), top_k); },
+          [](Erased erased, std::optional<std::size_t> top_k) {
+            return tally_weights(*static_cast<const L*>(erased), top_k);
+          },
           [](Erased erased, const SessionOptions& options, Subject::Body body) {
             Session<L> session(*static_cast<const L*>(erased), options);
             const ModelRef& model = session.runner().model();
@@ -157,7 +160,8 @@ class ExpertUse final : public Observer {
   const auto rows = static_cast<double>(call.rows);
   const auto row_bytes = static_cast<double>(subject.model.input.bytes() + subject.model.output_width * sizeof(float));
   Workload work{.bytes = token.dense_bytes + rows * (token.table_bytes + row_bytes), .threads = options.threads};
-  for (std::size_t kind = 0; kind < work.operations.size(); ++kind) work.operations[kind] = rows * token.operations[kind];
+  for (std::size_t kind = 0; kind < work.operations.size(); ++kind)
+    work.operations[kind] = rows * token.operations[kind];
 
   for (const PlannedAttention& attention : attentions_of(subject.model)) {
     const bool causal = attention.role == AttentionRole::causal;

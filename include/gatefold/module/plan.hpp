@@ -103,6 +103,7 @@ class Plan {
   template <class L>
   void read_source(const L& layer, std::size_t width) {
     state_->source_readers.push_back({&layer, width, [](const void* erased, RowSpan<const float> rows, Pass pass) {
+                                        const detail::PartScope scope(*static_cast<const L*>(erased), pass.observer());
                                         static_cast<const L*>(erased)->read_source({rows.data, {rows.rows, rows.width}},
                                                                                    pass);
                                       }});

@@ -29,45 +29,49 @@ struct PeakLoops {
 
 #if defined(__GNUC__) && defined(__x86_64__)
 
-#define GATEFOLD_VECTORS                                                                                             \
+#define GATEFOLD_VECTORS                                                                                              \
   "xmm0", "xmm1", "xmm2", "xmm3", "xmm4", "xmm5", "xmm6", "xmm7", "xmm8", "xmm9", "xmm10", "xmm11", "xmm12", "xmm13", \
       "xmm14", "xmm15"
 
 // Twelve independent sums, each in the register \r, hide the latency of two or three units.
-#define GATEFOLD_PEAK(products, before, step, after)                                                         \
-  PeakLoop{[](std::size_t rounds) {                                                                          \
-             __asm__ volatile(before "\n.p2align 5\n1:\n.irp r,0,1,2,3,4,5,6,7,8,9,10,11\n" step             \
-                                     "\n.endr\ndec %0\njnz 1b\n" after                                       \
-                              : "+r"(rounds)::"cc", GATEFOLD_VECTORS);                                       \
-           },                                                                                                \
-           std::size_t{2} * 12 * (products)}
+#define GATEFOLD_PEAK(products, before, step, after)                                      \
+  PeakLoop {                                                                              \
+    [](std::size_t rounds) {                                                              \
+      __asm__ volatile(before "\n.p2align 5\n1:\n.irp r,0,1,2,3,4,5,6,7,8,9,10,11\n" step \
+                              "\n.endr\ndec %0\njnz 1b\n" after                           \
+                       : "+r"(rounds)::"cc", GATEFOLD_VECTORS);                           \
+    },                                                                                    \
+        std::size_t{2} * 12 * (products)                                                  \
+  }
 #define GATEFOLD_AVX_PEAK(products, step) GATEFOLD_PEAK(products, "vzeroall", step, "vzeroupper")
 #define GATEFOLD_SSE_PEAK(products, step) \
   GATEFOLD_PEAK(products, ".irp r,0,1,2,3,4,5,6,7,8,9,10,11,15\npxor %%xmm\\r, %%xmm\\r\n.endr", step, "")
 
 // `line` reads the cache line at \at(%0).
-#define GATEFOLD_READ(line, after)                                                                             \
-  [](const std::byte* start, const std::byte* end, std::size_t times, std::size_t lead) {                      \
-    const std::byte* at = nullptr;                                                                             \
-    __asm__ volatile("1:\nmov %2, %0\n.p2align 5\n2:\n.irp at,0,64,128,192\n" line                             \
-                     "\n.endr\nadd $256, %0\ncmp %3, %0\njb 2b\ndec %1\njnz 1b\n" after                        \
-                     : "=&r"(at), "+&r"(times)                                                                 \
-                     : "r"(start), "r"(end), "r"(lead)                                                         \
-                     : "cc", "memory", GATEFOLD_VECTORS);                                                      \
+#define GATEFOLD_READ(line, after)                                                        \
+  [](const std::byte* start, const std::byte* end, std::size_t times, std::size_t lead) { \
+    const std::byte* at = nullptr;                                                        \
+    __asm__ volatile("1:\nmov %2, %0\n.p2align 5\n2:\n.irp at,0,64,128,192\n" line        \
+                     "\n.endr\nadd $256, %0\ncmp %3, %0\njb 2b\ndec %1\njnz 1b\n" after   \
+                     : "=&r"(at), "+&r"(times)                                            \
+                     : "r"(start), "r"(end), "r"(lead)                                    \
+                     : "cc", "memory", GATEFOLD_VECTORS);                                 \
   }
 #define GATEFOLD_READS(line, after) \
   .read = GATEFOLD_READ(line, after), .read_ahead = GATEFOLD_READ("prefetcht1 \\at(%0,%4)\n" line, after)
 
-#define GATEFOLD_AMX_PEAK(products, instruction)                                                                   \
-  PeakLoop{[](std::size_t rounds) {                                                                                \
-             const simd::TileShapes shapes{1, {}, {64, 64, 64, 64, 64, 64}, {16, 16, 16, 16, 16, 16}};             \
-             __asm__ volatile("ldtilecfg %1\n1:\n.irp r,0,1,2,3\n" instruction                                     \
-                              " %%tmm5, %%tmm4, %%tmm\\r\n.endr\ndec %0\njnz 1b\ntilerelease"                      \
-                              : "+r"(rounds)                                                                       \
-                              : "m"(shapes)                                                                        \
-                              : "cc");                                                                             \
-           },                                                                                                      \
-           std::size_t{2} * 4 * 16 * 16 * (products)}
+#define GATEFOLD_AMX_PEAK(products, instruction)                                                \
+  PeakLoop {                                                                                    \
+    [](std::size_t rounds) {                                                                    \
+      const simd::TileShapes shapes{1, {}, {64, 64, 64, 64, 64, 64}, {16, 16, 16, 16, 16, 16}}; \
+      __asm__ volatile("ldtilecfg %1\n1:\n.irp r,0,1,2,3\n" instruction                         \
+                       " %%tmm5, %%tmm4, %%tmm\\r\n.endr\ndec %0\njnz 1b\ntilerelease"          \
+                       : "+r"(rounds)                                                           \
+                       : "m"(shapes)                                                            \
+                       : "cc");                                                                 \
+    },                                                                                          \
+        std::size_t{2} * 4 * 16 * 16 * (products)                                               \
+  }
 
 /// For a CPU with AVX2.
 inline bool has_avx_vnni() {
@@ -111,7 +115,8 @@ inline PeakLoops avx2_loops() {
 }
 
 inline PeakLoops sse2_loops() {
-  const auto shorts = GATEFOLD_SSE_PEAK(8, "movdqa %%xmm15, %%xmm13\npmaddwd %%xmm15, %%xmm13\npaddd %%xmm13, %%xmm\\r");
+  const auto shorts =
+      GATEFOLD_SSE_PEAK(8, "movdqa %%xmm15, %%xmm13\npmaddwd %%xmm15, %%xmm13\npaddd %%xmm13, %%xmm\\r");
   return {.f32 = GATEFOLD_SSE_PEAK(4, "movaps %%xmm15, %%xmm13\nmulps %%xmm15, %%xmm13\naddps %%xmm13, %%xmm\\r"),
           .bf16 = {},
           .int8 = shorts,
@@ -136,15 +141,17 @@ inline PeakLoops peak_loops() {
 #elif defined(__GNUC__) && defined(__aarch64__)
 
 // Sixteen independent sums, each in the register \r, hide the latency of four units.
-#define GATEFOLD_PEAK(products, step)                                                                                 \
-  PeakLoop{[](std::size_t rounds) {                                                                                   \
-             __asm__ volatile(                                                                                        \
-                 ".irp r,0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,30,31\nmovi v\\r\\().16b, #0\n.endr\n"                 \
-                 "1:\n.irp r,0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15\n" step "\n.endr\nsubs %0, %0, #1\nb.ne 1b"        \
-                 : "+r"(rounds)::"cc", "v0", "v1", "v2", "v3", "v4", "v5", "v6", "v7", "v8", "v9", "v10", "v11",      \
-                   "v12", "v13", "v14", "v15", "v29", "v30", "v31");                                                  \
-           },                                                                                                         \
-           std::size_t{2} * 16 * (products)}
+#define GATEFOLD_PEAK(products, step)                                                                            \
+  PeakLoop {                                                                                                     \
+    [](std::size_t rounds) {                                                                                     \
+      __asm__ volatile(                                                                                          \
+          ".irp r,0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,30,31\nmovi v\\r\\().16b, #0\n.endr\n"                   \
+          "1:\n.irp r,0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15\n" step "\n.endr\nsubs %0, %0, #1\nb.ne 1b"          \
+          : "+r"(rounds)::"cc", "v0", "v1", "v2", "v3", "v4", "v5", "v6", "v7", "v8", "v9", "v10", "v11", "v12", \
+            "v13", "v14", "v15", "v29", "v30", "v31");                                                           \
+    },                                                                                                           \
+        std::size_t{2} * 16 * (products)                                                                         \
+  }
 
 inline void read_lines(const std::byte* start, const std::byte* end, std::size_t times, std::size_t /*lead*/) {
   const std::byte* at = nullptr;

@@ -67,7 +67,8 @@ class Profile : public Observer {
   [[nodiscard]] std::map<std::string, double> by_kind() const {
     std::map<std::string, double> sums;
     for (const Node& node : nodes_) {
-      if (node.entry.calls != 0) sums[node.ours && !node.children.empty() ? "other" : node.kind] += node.entry.own_seconds;
+      if (node.entry.calls != 0)
+        sums[node.ours && !node.children.empty() ? "other" : node.kind] += node.entry.own_seconds;
     }
     return sums;
   }
@@ -185,16 +186,22 @@ class Profile : public Observer {
     return nodes_.size() - 1;
   }
 
+  /// Whether a layer of ours that begins now does its caller's work, as the `Linear` of a router does. A block
+  /// announces its norms, but not its branches.
+  [[nodiscard]] bool is_step_of(const Frame& caller) const {
+    const Node& owner = nodes_[caller.part];
+    if (caller.work != caller.part) return caller.just_announced || !owner.entry.name.ends_with("NormBlock");
+    return caller.part != outside && (!owner.ours || owner.kind != owner.entry.name);
+  }
+
   [[nodiscard]] Node describe(const detail::RunningPart& part, std::optional<std::size_t> layer,
                               const Frame& caller) const {
     constexpr std::string_view our_namespace = "gatefold::";
     std::string name = detail::type_name(part.signature);
     const bool ours = name.starts_with(our_namespace);
     if (ours) name = part.kind.empty() ? name.substr(0, name.find('<')).substr(our_namespace.size()) : part.kind;
-    // A layer of ours that follows an announcement does that work, as a block's norm does.
-    std::string kind = ours && caller.just_announced ? nodes_[caller.work].kind : name;
+    std::string kind = ours && !layer && is_step_of(caller) ? nodes_[caller.work].kind : name;
     const bool wrapper = ours && name == "AnyLayer";
-    if (ours && nodes_[caller.part].wrapper && nodes_[caller.part].kind != "AnyLayer") kind = nodes_[caller.part].kind;
     return {{.name = std::move(name), .layer = layer}, std::move(kind), part.address, part.signature, ours, wrapper};
   }
 

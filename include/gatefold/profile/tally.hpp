@@ -99,7 +99,9 @@ struct Tally {
 
 /// For a model whose type is hidden. `top_k` stands for each router's own.
 [[gnu::cold]] inline Tally tally_of(const Inventory& model, std::optional<std::size_t> top_k) {
-  const auto owner = [](std::string_view name) { return name.substr(0, name.find('.') < name.size() ? name.rfind('.') : 0); };
+  const auto owner = [](std::string_view name) {
+    return name.substr(0, name.find('.') < name.size() ? name.rfind('.') : 0);
+  };
   const auto add = [](Tally& tally, const Parameter& parameter, bool table) {
     if (parameter.optional != nullptr && !parameter.present()) return;
     const Format format = parameter.format();
