@@ -134,7 +134,7 @@ class Axis:
 
 
 def highest(pairs: Iterable[tuple[str, float]]) -> dict[str, float]:
-    """The highest value under each name. Names whose values are within a tenth are joined, as their labels would meet."""
+    """The highest value under each name. Names with values within a tenth are joined, or their labels would meet."""
     best = dict(sorted(pairs, key=lambda pair: pair[1]))
     groups: list[tuple[list[str], float]] = []
     for name, value in sorted(best.items(), key=lambda pair: -pair[1]):

@@ -65,8 +65,9 @@ TEST_CASE("a model's cost is the same from its type, from itself and behind AnyM
   constexpr gf::Cost cost = gf::cost_of<Granite>(gf::Format::f32, 9);
   static_assert(cost.operations == 2 * block + 80 + std::size_t{2} * 331 * 40);
   static_assert(cost.bytes == 2 * (attention_bytes + mixture_cost.bytes + 9 * key_bytes) + (1 + 5 + 352) * row_bytes);
-  constexpr std::size_t biases = std::size_t{2} * (40 + 20 + 20 + 40);  // which that checkpoint has
-  constexpr gf::Cost loaded{cost.operations + 2 * biases, cost.bytes + 4 * biases};
+  // The checkpoint has biases, and its two routers stay in bf16.
+  constexpr std::size_t biases = std::size_t{2} * (40 + 20 + 20 + 40);
+  constexpr gf::Cost loaded{cost.operations + 2 * biases, cost.bytes + 4 * biases - router_bytes};
   CHECK(gf::cost_of(granite(), 9) == loaded);
   CHECK(gf::cost_of(gf::open(fixture("saved/granitemoe-1"), {.weights = gf::Format::f32}), 9) == loaded);
 

@@ -85,13 +85,14 @@ namespace detail {
     if (loop.run == nullptr) return 0.0;
     return best_rate(threads, loop.operations, [&](std::size_t /*task*/, std::size_t rounds) { loop.run(rounds); });
   };
-  const double floats = peak(loops.f32);
-  const double amx = peak(loops.amx_int8);
-  const double bytes = std::max(peak(loops.int8), amx);
-  return {.f32 = floats,
-          .bf16 = std::max({floats, peak(loops.bf16), peak(loops.amx_bf16)}),
-          .int8 = bytes,
-          .int4 = std::max(bytes, peak(loops.int4))};
+  MachineLimits best;
+  for (int turn = 0; turn < 4; ++turn) {  // so that a busy moment of the machine spoils no figure
+    best.f32 = std::max(best.f32, peak(loops.f32));
+    best.bf16 = std::max({best.bf16, best.f32, peak(loops.bf16), peak(loops.amx_bf16)});
+    best.int8 = std::max({best.int8, peak(loops.int8), peak(loops.amx_int8)});
+    best.int4 = std::max({best.int4, best.int8, peak(loops.int4)});
+  }
+  return best;
 }
 
 /// One stream a thread, with and without prefetching.
@@ -113,7 +114,7 @@ namespace detail {
 
 }  // namespace detail
 
-/// Takes a fraction of a second, and a few seconds for the default size. The result does not depend on the program's
+/// Takes about a second, and a few seconds for the default size. The result does not depend on the program's
 /// compiler flags. Throws `UnsupportedError` unless g++ or clang compiles it for x86-64 or AArch64.
 inline MachineLimits measure_limits(const LimitOptions& options = {}) {
   const detail::PeakLoops loops = detail::peak_loops();
