@@ -102,7 +102,7 @@ def points_of(runs: list[dict[str, Any]], wanted: re.Pattern[str]) -> tuple[list
                 continue
             parts = NAME.fullmatch(name)
             layer, weights, rows, threads, depth = parts.groups("") if parts else (name, "f32", "1", "1", "")
-            level = str(own[0].get("label", "")).rpartition(" ")[2]
+            level = (str(own[0].get("label") or "").split() or ["reads"])[-1]
             points.append(
                 Point(name, layer + depth, weights, int(rows), int(threads), level, speed, traffic, peak, read)
             )

@@ -167,7 +167,8 @@ TEST_CASE("a benchmark keeps a given layer's weights and settings, and a layer w
   CHECK(gf::add_benchmark("Slow", Slow<1>(), {.rows = {2}, .threads = {1}, .depth = 5}) == 1);
   first_positions.clear();
   const Results results;
-  CHECK(results.each_call("Model/q8/rows:1/threads:1", "GB") == gf::cost_of(model, 1).bytes + 4 + 4 * 331);
+  CHECK(results.each_call("Model/q8/rows:1/threads:1", "GB") ==
+        gf::cost_of(model, 1).bytes + sizeof(float) * (1 + 331));
   first_positions.resize(3);
   CHECK(first_positions == std::vector<std::uint64_t>{0, 5, 7});
 

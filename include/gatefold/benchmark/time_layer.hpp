@@ -9,6 +9,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <numbers>
 #include <optional>
 #include <vector>
 
@@ -65,7 +66,7 @@ class RandomInput {
     for (std::size_t row = 0; kind.vocabulary != 0 && row < rows; ++row)
       tokens[row] = static_cast<Token>(random_bits(1, row) % kind.vocabulary);
     for (std::size_t at = 0; at < rows * kind.width; ++at)
-      values[at] = (static_cast<float>(random_bits(1, at) >> 40U) * 0x1p-23F - 1) * std::sqrt(3.0F);
+      values[at] = (static_cast<float>(random_bits(1, at) >> 40U) * 0x1p-23F - 1) * std::numbers::sqrt3_v<float>;
   }
 
   [[nodiscard]] const std::byte* from(std::size_t row) const { return memory_.data() + row * kind_.bytes(); }
