@@ -9,8 +9,7 @@ namespace gf = gatefold;
 
 int main(int argc, char** argv) try {
   if (argc != 5) throw gf::InputError("usage: text_models FOLDER WEIGHTS THREADS LINES");
-  const auto model =
-      gf::load_any<gf::MiniLM_L6, gf::T5Small, gf::FlanT5Small>(argv[1], {.weights = gf::parse_format(argv[2])});
+  const auto model = gf::open(argv[1], {.weights = gf::parse_format(argv[2])});
   const gf::Tokenizer tokenizer(argv[1]);
   gf::Session session{model, {.threads = std::stoul(argv[3])}};
   std::vector<std::string> lines;
