@@ -183,7 +183,7 @@ def draw_panel(panel: ElementTree.Element, points: list[Point], colours: dict[st
         colour = colours[layer]
         places = [f"{x(point.intensity):.1f} {y(point.speed):.1f}" for point in own]
         add(panel, "path", d="M" + "L".join(places), fill="none", stroke=colour, opacity="0.35")
-        for point, place in zip(own, places):  # noqa: B905 (`strict` needs Python 3.10)
+        for point, place in zip(own, places, strict=True):
             add(panel, "path", d=f"M{place}V{y(point.limit):.1f}m-3 0h6", stroke=colour, stroke_dasharray="1 2")
             mark = add(panel, "path", d=f"M{place}{SHAPES.get(weights, OTHER_SHAPE)}", fill=colour)
             rates = f"{point.speed:.1f} GOP/s, {point.traffic:.1f} GB/s"

@@ -67,7 +67,7 @@ add_test(NAME layering COMMAND "${CMAKE_COMMAND}" -P "${CMAKE_CURRENT_SOURCE_DIR
 add_test(NAME public_names COMMAND "${CMAKE_COMMAND}" -DVERSION=${PROJECT_VERSION}
   -P "${CMAKE_CURRENT_SOURCE_DIR}/public_names_test.cmake")
 add_test(NAME download COMMAND "${CMAKE_COMMAND}" -P "${CMAKE_CURRENT_SOURCE_DIR}/download_test.cmake")
-find_package(Python3 3.9 QUIET)
+find_package(Python3 3.11 QUIET)
 if(Python3_FOUND)
   add_test(NAME roofline COMMAND Python3::Interpreter "${CMAKE_CURRENT_SOURCE_DIR}/roofline_test.py")
 endif()

@@ -14,7 +14,7 @@ TEST_CASE("a type's name is the same from each compiler's signature") {
        {"gatefold::detail::PartScope::PartScope(const L&, gatefold::Observer*) [with L = {anonymous}::A<B<3> >]",
         "gatefold::detail::PartScope::PartScope(const L &, Observer *) [L = (anonymous namespace)::A<B<3>>]",
         "__cdecl gatefold::detail::PartScope::PartScope<struct `anonymous namespace'::A<B<3> >>(const A<B<3> > &)"})
-    CHECK(gf::detail::type_name(signature) == "A<B<3>>");
+    CHECK(gf::detail::type_in_signature(signature) == "A<B<3>>");
 }
 
 #ifdef WITH_GOOGLE_BENCHMARK

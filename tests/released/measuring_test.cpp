@@ -135,12 +135,14 @@ TEST_CASE("a profile's kinds of work are those that our layers announce") {
       "router; ");
 }
 
+#ifdef __GNUC__
 TEST_CASE("limits can be measured on this CPU") {
   const gf::MachineLimits limits = gf::measure_limits(gf::LimitOptions{.threads = 2, .bytes = 10'000});
   for (const double rate : {limits.read, limits.f32, limits.bf16, limits.int8, limits.int4})
     CHECK((rate > 0 && std::isfinite(rate)));
   CHECK_THROWS_AS(gf::measure_limits({.bytes = 0}), gf::InputError);
 }
+#endif
 
 #ifdef WITH_GOOGLE_BENCHMARK
 
@@ -157,7 +159,9 @@ TEST_CASE("benchmarks count the operations and bytes of a call") {
   CHECK(results.each_call(deep, "GOP") == 6 * attention_weights + (11 + 12 + 13) * key_operations);
   CHECK(results.each_call(deep, "GB") == attention_bytes + 13 * key_bytes + 6 * row_bytes);
   CHECK(results.each_call("f32 work", "GOP") == 30);
+#ifdef __GNUC__
   for (const char* counter : {"percent", "peak_GOP", "peak_GB"}) CHECK(results.runs.at(deep).counters.at(counter) > 0);
+#endif
 }
 
 TEST_CASE("a benchmark keeps a given layer's weights and settings, and a layer without a cache streams") {

@@ -76,7 +76,7 @@ inline std::size_t& failed_benchmarks() {
   return *most != 0 ? std::optional(static_cast<Format>(most - weights.begin())) : std::nullopt;
 }
 
-[[gnu::cold]] inline void check_options(std::string_view name, const BenchmarkOptions& options) {
+[[gnu::cold]] inline void check_benchmark(std::string_view name, const BenchmarkOptions& options) {
   if (name.empty()) fail<InputError>("a benchmark needs a name");
   if (options.rows.empty() || options.threads.empty())
     fail<InputError>("the benchmark ", name, " needs at least one number of rows and one of threads");
@@ -94,10 +94,10 @@ inline std::size_t& failed_benchmarks() {
 }
 
 /// `make` gives a new copy of the layer each time.
-[[gnu::cold]] inline std::size_t add_layer_benchmarks(std::string_view name, const std::function<Subject()>& make,
+[[gnu::cold]] inline std::size_t add_layer_benchmarks(std::string_view name, const std::function<TimedLayer()>& make,
                                                       bool seeds, const BenchmarkOptions& options) {
-  check_options(name, options);
-  const Subject sample = make();
+  check_benchmark(name, options);
+  const TimedLayer sample = make();
   const Inventory inventory = sample.model.inventory();
   seeds = seeds || !has_weights(inventory);
   const std::optional<Format> own = main_format(inventory);
@@ -117,9 +117,9 @@ inline std::size_t& failed_benchmarks() {
         std::string full = concat(name, "/", name_of(format), "/rows:", rows, "/threads:", session.threads);
         if (options.depth != 0) full += concat("/depth:", options.depth);
         if (std::find(names.begin(), names.end(), full) != names.end()) continue;
-        const Call call{rows, options.depth, options.source};
+        const TimedCall call{rows, options.depth, options.source};
         register_benchmark(names.emplace_back(std::move(full)), [=](benchmark::State& state) {
-          const Subject subject = make();
+          const TimedLayer subject = make();
           if (seeds) seed_all(subject.model.inventory(), 1, format);
           if (!seeds && !as_it_is) convert_all(subject.model.inventory(), format);
           time_layer(state, subject, call, session);
@@ -130,7 +130,7 @@ inline std::size_t& failed_benchmarks() {
   return names.size();
 }
 
-[[gnu::cold]] inline std::function<Subject()> copies_of(Subject original, Subject (*copy)(const void*)) {
+[[gnu::cold]] inline std::function<TimedLayer()> copies_of(TimedLayer original, TimedLayer (*copy)(const void*)) {
   return [held = std::move(original.owner), copy] { return copy(held.get()); };
 }
 
@@ -141,20 +141,20 @@ inline std::size_t& failed_benchmarks() {
 /// that cannot be run, or a dynamic size that is not set.
 template <Runnable L>
 std::size_t add_benchmark(std::string_view name, const BenchmarkOptions& options = {}) {
-  return detail::add_layer_benchmarks(name, +[] { return detail::subject_of(new L()); }, true, options);
+  return detail::add_layer_benchmarks(name, +[] { return detail::timed_layer(new L()); }, true, options);
 }
 
 /// The same for copies of this layer, with its sizes and settings. It keeps its weights if it has any.
 template <Runnable L>
 std::size_t add_benchmark(std::string_view name, const L& layer, const BenchmarkOptions& options = {}) {
-  const auto copy = [](const void* original) { return detail::subject_of(new L(*static_cast<const L*>(original))); };
+  const auto copy = [](const void* original) { return detail::timed_layer(new L(*static_cast<const L*>(original))); };
   return detail::add_layer_benchmarks(name, detail::copies_of(copy(&layer), copy), false, options);
 }
 
 /// Registers any work on one thread, of which a call has that cost in f32. `prepare` is not timed, and returns the
 /// function that is.
 inline void add_function_benchmark(std::string_view name, Cost cost, std::function<std::function<void()>()> prepare) {
-  detail::check_options(name, {});
+  detail::check_benchmark(name, {});
   if (cost.operations == dynamic || cost.bytes == dynamic) fail<InputError>("the cost of ", name, " is dynamic");
   detail::register_benchmark(std::string(name), [cost, make = std::move(prepare)](benchmark::State& state) {
     const std::function<void()> body = make();
@@ -163,7 +163,8 @@ inline void add_function_benchmark(std::string_view name, Cost cost, std::functi
     for ([[maybe_unused]] const auto iteration : state) body();
     const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
     const auto bytes = static_cast<double>(cost.bytes);
-    detail::report(state, {{static_cast<double>(cost.operations)}, bytes, bytes}, time.count(), simd_paths().front());
+    detail::report_counters(state, {{static_cast<double>(cost.operations)}, bytes, bytes}, time.count(),
+                            simd_paths().front());
   });
 }
 

@@ -62,7 +62,8 @@ struct Workload {
 }
 
 /// `seconds` is the time of all iterations.
-[[gnu::cold]] inline void report(benchmark::State& state, const Workload& work, double seconds, std::string_view simd) {
+[[gnu::cold]] inline void report_counters(benchmark::State& state, const Workload& work, double seconds,
+                                          std::string_view simd) {
   const MachineLimits limits = limits_for(work.threads, work.footprint);
   const std::array peaks{limits.f32, limits.bf16, limits.int8, limits.int4};
   const double nanoseconds = 1e9 * seconds / static_cast<double>(state.iterations());

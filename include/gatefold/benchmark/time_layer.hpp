@@ -1,4 +1,4 @@
-// Times one layer for Google Benchmark. Only `Subject` knows the layer's type.
+// Times one layer for Google Benchmark. Only `TimedLayer` knows the layer's type.
 #pragma once
 
 #include <benchmark/benchmark.h>
@@ -21,19 +21,19 @@
 namespace gatefold::detail {
 
 /// A layer that is being benchmarked.
-struct Subject {
+struct TimedLayer {
   using Forward = FunctionRef<void(const void* in, std::size_t rows, float* out)>;
   using Body = FunctionRef<void(Runner&, Forward)>;
 
   std::shared_ptr<const void> owner;
   ModelRef model;
-  Tally (*tally)(const void* layer, std::optional<std::size_t> top_k);
+  CostTally (*tally)(const void* layer, std::optional<std::size_t> top_k);
   void (*in_session)(const void* layer, const SessionOptions& options, Body body);
 };
 
 /// Takes over a layer that comes from `new`.
 template <class L>
-[[gnu::cold]] Subject subject_of(const L* layer) {
+[[gnu::cold]] TimedLayer timed_layer(const L* layer) {
   using Erased = const void*;
   return {std::shared_ptr<const void>(
               Erased{layer}, +[](Erased erased) { delete static_cast<const L*>(erased); }),
@@ -41,7 +41,7 @@ template <class L>
           [](Erased erased, std::optional<std::size_t> top_k) {
             return tally_weights(*static_cast<const L*>(erased), top_k);
           },
-          [](Erased erased, const SessionOptions& options, Subject::Body body) {
+          [](Erased erased, const SessionOptions& options, TimedLayer::Body body) {
             Session<L> session(*static_cast<const L*>(erased), options);
             const ModelRef& model = session.runner().model();
             body(session.runner(), [&](const void* in, std::size_t rows, float* out) {
@@ -51,7 +51,7 @@ template <class L>
 }
 
 /// The sizes of one benchmark.
-struct Call {
+struct TimedCall {
   std::size_t rows;
   std::size_t depth;   ///< positions before them
   std::size_t source;  ///< rows that cross-attention reads
@@ -81,7 +81,7 @@ class Feeder {
  public:
   static constexpr std::size_t inputs = 64;  ///< that take turns
 
-  [[gnu::cold]] Feeder(Runner& runner, Subject::Forward forward, const Call& call)
+  [[gnu::cold]] Feeder(Runner& runner, TimedLayer::Forward forward, const TimedCall& call)
       : runner_(&runner),
         forward_(forward),
         call_(call),
@@ -109,8 +109,8 @@ class Feeder {
 
  private:
   Runner* runner_;
-  Subject::Forward forward_;
-  Call call_;
+  TimedLayer::Forward forward_;
+  TimedCall call_;
   RandomInput input_;
   Buffer out_;
   float* results_;
@@ -142,12 +142,12 @@ class ExpertUse final : public Observer {
 };
 
 /// The bytes of the experts that a call reads. Many rows share them, as far as the routers choose alike.
-[[gnu::cold]] inline double expert_bytes(const Subject& subject, const Tally& token, const Call& call,
+[[gnu::cold]] inline double expert_bytes(const TimedLayer& subject, const CostTally& token, const TimedCall& call,
                                          SessionOptions options) {
   if (call.rows == 1 || token.expert_bytes == 0) return token.chosen_bytes;
   ExpertUse use;
   options.observer = &use;
-  subject.in_session(subject.owner.get(), options, [&](Runner& runner, Subject::Forward forward) {
+  subject.in_session(subject.owner.get(), options, [&](Runner& runner, TimedLayer::Forward forward) {
     Feeder feeder(runner, forward, {call.rows, 0, call.source});
     for (std::size_t rows = 0; rows < Feeder::inputs; rows += call.rows) feeder.feed();
   });
@@ -156,8 +156,9 @@ class ExpertUse final : public Observer {
 }
 
 /// A call reads each weight, key and value that it uses once. It also reads its input and writes its output.
-[[gnu::cold]] inline Workload workload_of(const Subject& subject, const Call& call, const SessionOptions& options) {
-  const Tally token = subject.tally(subject.owner.get(), options.top_k);
+[[gnu::cold]] inline Workload workload_of(const TimedLayer& subject, const TimedCall& call,
+                                          const SessionOptions& options) {
+  const CostTally token = subject.tally(subject.owner.get(), options.top_k);
   const auto rows = static_cast<double>(call.rows);
   const auto row_bytes = static_cast<double>(subject.model.input.bytes() + subject.model.output_width * sizeof(float));
   Workload work{.bytes = token.dense_bytes + rows * (token.table_bytes + row_bytes), .threads = options.threads};
@@ -178,7 +179,8 @@ class ExpertUse final : public Observer {
 }
 
 /// A layer without a KV cache runs on and on, as in a stream. Any other gets just the context that it needs.
-[[gnu::cold]] inline std::size_t context_for(const ModelRef& model, const Call& call, const SessionOptions& options) {
+[[gnu::cold]] inline std::size_t context_for(const ModelRef& model, const TimedCall& call,
+                                             const SessionOptions& options) {
   const SessionPlan plan = plan_session(model, options, 1, true);
   if (plan.needs.whole_sequences && call.depth != 0)
     fail<InputError>("each call of an encoder is a whole sequence, so its depth must be 0");
@@ -186,12 +188,13 @@ class ExpertUse final : public Observer {
   return std::max(call.depth + call.rows, plan.source_width != 0 ? call.source : 0);
 }
 
-inline void time_layer(benchmark::State& state, const Subject& subject, const Call& call, SessionOptions options) {
+inline void time_layer(benchmark::State& state, const TimedLayer& subject, const TimedCall& call,
+                       SessionOptions options) {
   using Clock = std::chrono::steady_clock;
   options.context = context_for(subject.model, call, options);
   const Workload work = workload_of(subject, call, options);
   std::chrono::duration<double> time{};
-  subject.in_session(subject.owner.get(), options, [&](Runner& runner, Subject::Forward forward) {
+  subject.in_session(subject.owner.get(), options, [&](Runner& runner, TimedLayer::Forward forward) {
     Feeder feeder(runner, forward, call);
     feeder.feed();  // which commits the scratch
     spread_over_cpus(*runner.executor());
@@ -209,7 +212,7 @@ inline void time_layer(benchmark::State& state, const Subject& subject, const Ca
     time += Clock::now() - start;
   });
   // The session's threads are gone by now, so they do not disturb the measuring of the limits.
-  report(state, work, time.count(), find_kernels(options.simd).name);
+  report_counters(state, work, time.count(), find_kernels(options.simd).name);
 }
 
 }  // namespace gatefold::detail

@@ -28,7 +28,7 @@ struct Cost {
 
 namespace detail {
 
-constexpr Cost rounded(const Tally& tally) {
+constexpr Cost to_cost(const CostTally& tally) {
   if (!tally.known) return {dynamic, dynamic};
   const auto nearest = [](double value) { return (static_cast<std::size_t>(2 * value) + 1) / 2; };
   return {nearest(tally.all_operations()), nearest(tally.dense_bytes + tally.table_bytes + tally.chosen_bytes)};
@@ -36,7 +36,7 @@ constexpr Cost rounded(const Tally& tally) {
 
 /// Of the weights as they are stored now, and without attention.
 template <class L>
-[[gnu::cold]] Tally tally_weights(const L& layer, std::optional<std::size_t> top_k) {
+[[gnu::cold]] CostTally tally_weights(const L& layer, std::optional<std::size_t> top_k) {
   if constexpr (std::derived_from<L, AnyModel>) {
     return tally_of(layer.ref().inventory(), top_k);
   } else {
@@ -93,7 +93,7 @@ constexpr Cost cost_of(Format weights = Format::f32, std::size_t context = 0, Fo
   walk.context = context;
   walk.cache = cache;
   walk.add(static_cast<const L*>(nullptr));
-  return detail::rounded(walk.tally);
+  return detail::to_cost(walk.tally);
 }
 
 /// The cost of a layer or a model as it is now: with its real sizes, formats, biases and windows. Throws `InputError`
@@ -101,13 +101,13 @@ constexpr Cost cost_of(Format weights = Format::f32, std::size_t context = 0, Fo
 template <Runnable L>
 Cost cost_of(const L& layer, std::size_t context = 0, Format cache = Format::f32) {
   const std::vector<detail::PlannedAttention> attentions = detail::attentions_of(detail::ref_to(layer));
-  detail::Tally tally = detail::tally_weights(layer, std::nullopt);
+  detail::CostTally tally = detail::tally_weights(layer, std::nullopt);
   for (const detail::PlannedAttention& attention : attentions) {
     const double keys = attention.within_window(context);
     tally.add_operations(detail::Arithmetic::f32, keys * attention.heads.operations());
     tally.dense_bytes += keys * attention.heads.bytes(cache);
   }
-  return detail::rounded(tally);
+  return detail::to_cost(tally);
 }
 
 }  // namespace gatefold

@@ -34,7 +34,7 @@ concept ReadsSource = decltype(L::mask)::role == AttentionRole::cross;
 /// A pointer to a part is null where only its type is known.
 class CostWalk {
  public:
-  Tally tally{};
+  CostTally tally{};
   Format format = Format::f32;         ///< of the matrices of a type
   std::size_t context = 0;             ///< of the attentions of a type. An object's plan tells of its own.
   Format cache = Format::f32;          ///< likewise
@@ -49,7 +49,7 @@ class CostWalk {
     } else if constexpr (is_optional<T>) {
       if (item != nullptr && *item) add_tensor(&**item, table);
     } else if constexpr (std::same_as<T, AnyLayer>) {
-      tally.add(item != nullptr ? tally_of(inventory_of(*item), top_k) : Tally{.known = false});
+      tally.add(item != nullptr ? tally_of(inventory_of(*item), top_k) : CostTally{.known = false});
     } else if constexpr (IsList<T>) {
       add_list(item, std::nullopt);
     } else if constexpr (std::is_class_v<T>) {
@@ -165,11 +165,11 @@ class CostWalk {
   template <class T>
   constexpr void add_each(const T* first, std::size_t count, std::size_t used) {
     if (!is_known(size_product(count, used))) return;
-    const Tally before = tally;
+    const CostTally before = tally;
     tally = {};
     for (std::size_t index = 0; index < (first != nullptr ? count : 1); ++index)
       add(first != nullptr ? first + index : nullptr);
-    Tally all;
+    CostTally all;
     all.add(tally, first != nullptr ? 1 : static_cast<double>(count));
     tally = before;
     tally.add_some(all, used, count);
@@ -180,7 +180,7 @@ class CostWalk {
     return size != dynamic;
   }
 
-  Tally embedding_{};  // as a head that is tied to it uses it
+  CostTally embedding_{};  // as a head that is tied to it uses it
 };
 
 }  // namespace gatefold::detail

@@ -197,7 +197,7 @@ class Profile : public Observer {
   [[nodiscard]] Node describe(const detail::RunningPart& part, std::optional<std::size_t> layer,
                               const Frame& caller) const {
     constexpr std::string_view our_namespace = "gatefold::";
-    std::string name = detail::type_name(part.signature);
+    std::string name = detail::type_in_signature(part.signature);
     const bool ours = name.starts_with(our_namespace);
     if (ours) name = part.kind.empty() ? name.substr(0, name.find('<')).substr(our_namespace.size()) : part.kind;
     std::string kind = ours && !layer && is_step_of(caller) ? nodes_[caller.work].kind : name;

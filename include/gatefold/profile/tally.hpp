@@ -53,7 +53,7 @@ struct CachedHeads {
 };
 
 /// What one token costs. Its bytes are kept apart by how the rows of a call share them.
-struct Tally {
+struct CostTally {
   std::array<double, 4> operations{};  ///< by `Arithmetic`
   double dense_bytes = 0;              ///< which all rows share
   double table_bytes = 0;              ///< which each row looks up for itself
@@ -74,7 +74,7 @@ struct Tally {
     dense_bytes += static_cast<double>(bytes);
   }
 
-  constexpr void add(const Tally& part, double times = 1) {
+  constexpr void add(const CostTally& part, double times = 1) {
     for (std::size_t kind = 0; kind < operations.size(); ++kind) operations[kind] += times * part.operations[kind];
     dense_bytes += times * part.dense_bytes;
     table_bytes += times * part.table_bytes;
@@ -84,7 +84,7 @@ struct Tally {
   }
 
   /// `all` is the sum of `count` parts, of which a token uses `used`.
-  constexpr void add_some(Tally all, std::size_t used, std::size_t count) {
+  constexpr void add_some(CostTally all, std::size_t used, std::size_t count) {
     if (used >= count) return add(all);
     expert_bytes += all.dense_bytes + all.expert_bytes;
     all.chosen_bytes += all.dense_bytes;
@@ -98,11 +98,11 @@ struct Tally {
 };
 
 /// For a model whose type is hidden. `top_k` stands for each router's own.
-[[gnu::cold]] inline Tally tally_of(const Inventory& model, std::optional<std::size_t> top_k) {
+[[gnu::cold]] inline CostTally tally_of(const Inventory& model, std::optional<std::size_t> top_k) {
   const auto owner = [](std::string_view name) {
     return name.substr(0, name.find('.') < name.size() ? name.rfind('.') : 0);
   };
-  const auto add = [](Tally& tally, const Parameter& parameter, bool table) {
+  const auto add = [](CostTally& tally, const Parameter& parameter, bool table) {
     if (parameter.optional != nullptr && !parameter.present()) return;
     const Format format = parameter.format();
     tally.add_weights(parameter.rows(), parameter.columns(), parameter.bytes(format), format, table);
@@ -111,7 +111,7 @@ struct Tally {
   const std::string_view head = model.structure.kind_of(two_stacks ? "decoder.head" : "head");
   bool tied = head == "TiedHead" || head == "MaskedLMHead";
 
-  Tally sum;
+  CostTally sum;
   for (const Parameter& parameter : model.parameters) {
     if (parameter.of_expert || (two_stacks && parameter.name.starts_with("encoder."))) continue;
     const std::string_view part = owner(parameter.name);
@@ -126,7 +126,7 @@ struct Tally {
   }
   for (const MoeLayer& moe : model.moe_layers) {
     if (two_stacks && moe.name.starts_with("encoder.")) continue;
-    Tally experts;
+    CostTally experts;
     for (std::size_t at = moe.first_parameter; at < moe.end_parameter; ++at) add(experts, model.parameters[at], false);
     sum.add_some(experts, top_k.value_or(moe.top_k), moe.experts);
   }

@@ -8,7 +8,7 @@
 namespace gatefold::detail {
 
 /// g++ ends that signature with "[with L = T]" and clang with "[L = T]". MSVC has "PartScope<T>(…)" in it.
-inline std::string type_name(std::string_view signature) {
+inline std::string type_in_signature(std::string_view signature) {
   const bool bracketed = signature.ends_with(']');
   const std::size_t first = bracketed ? signature.find("L = ") + 4 : signature.find('<') + 1;
   std::string name(signature.substr(first, signature.rfind(bracketed ? "]" : ">(") - first));
