@@ -2,25 +2,17 @@ if(GATEFOLD_CHECK_BENCHMARKS)
   add_compile_options(-O0)
 endif()
 
-add_executable(layers_benchmark layers_benchmark.cpp)
-target_link_libraries(layers_benchmark PRIVATE gatefold_compiled gatefold_warnings benchmark::benchmark)
-
 add_joined_programs(joined_benchmarks text_models long_context short_sessions schema_filter streaming large_model scaling
-  own_layers)
+  own_layers layers_benchmark limits)
 include("${PROJECT_SOURCE_DIR}/cmake/copied-layers.cmake")
 copy_layers(joined_benchmarks)
-target_link_libraries(joined_benchmarks PRIVATE gatefold_compiled gatefold_warnings)
+target_link_libraries(joined_benchmarks PRIVATE gatefold_compiled gatefold_warnings gatefold::benchmark)
 
-# These two are compiled for the machine that builds them.
+# The next two are compiled for the machine that builds them. That takes long, so they are built only when named.
 if(MSVC OR CMAKE_CROSSCOMPILING OR NOT CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")
   return()
 endif()
 
-add_executable(limits limits.cpp)
-target_link_libraries(limits PRIVATE gatefold::gatefold gatefold_warnings)
-target_compile_options(limits PRIVATE -march=native)
-
-# The next two take long to compile, so they are built only when they are named.
 add_executable(small_networks EXCLUDE_FROM_ALL small_networks.cpp)
 target_link_libraries(small_networks PRIVATE gatefold_compiled gatefold_warnings)
 target_compile_options(small_networks PRIVATE -march=native)

@@ -33,6 +33,21 @@ gatefold_add_library(compiled ${keyword})
 
 enable_testing()
 add_test(NAME consumer COMMAND consumer "${FIXTURES}")
+
+# The program that docs/benchmarks.md shows.
+if(BENCHMARK_PAGE)
+  find_package(gatefold 0.1 CONFIG REQUIRED COMPONENTS benchmark)
+  file(READ "${BENCHMARK_PAGE}" page)
+  string(REGEX MATCH "```c[+][+]\n([^`]*)```" block "${page}")
+  file(CONFIGURE OUTPUT my_benchmark.cpp CONTENT "@CMAKE_MATCH_1@" @ONLY)
+  add_executable(my_benchmark "${CMAKE_CURRENT_BINARY_DIR}/my_benchmark.cpp")
+  target_link_libraries(my_benchmark PRIVATE gatefold::benchmark)
+  find_package(Python3 REQUIRED)
+  add_test(NAME benchmark COMMAND my_benchmark --benchmark_filter=q8/rows:1/ --benchmark_min_time=0.001 --benchmark_out=results.json)
+  add_test(NAME roofline COMMAND Python3::Interpreter "${gatefold_DIR}/draw_roofline.py" results.json roofline.svg)
+  set_tests_properties(roofline PROPERTIES DEPENDS benchmark)
+endif()
+
 if(SMALL)
   set_target_properties(compiled PROPERTIES EXCLUDE_FROM_ALL ON)  # CMake still checks that its sources are there
   add_executable(consumer small.cpp)

@@ -18,6 +18,7 @@ void forward_wanted(const L& layer, Input<L::input_width> in, Output<L::output_w
   if constexpr (runs_in_steps<L>) {
     if (count == rows && steps_pay<L>(rows, pass)) return forward_by_steps(layer, in, out, pass);
   }
+  const detail::PartScope scope(layer, pass.observer());
   if (count == rows || (traits_of<L>.wanted_rows && !observed)) return layer.forward(in, out, pass);
   if (traits_of<L>.row_wise && !observed) {
     if (count == 0) return;
