@@ -120,8 +120,8 @@ inline std::size_t& failed_benchmarks() {
         const TimedCall call{rows, options.depth, options.source};
         register_benchmark(names.emplace_back(std::move(full)), [=](benchmark::State& state) {
           const TimedLayer subject = make();
-          if (seeds) seed_all(subject.model.inventory(), 1, format);
-          if (!seeds && !as_it_is) convert_all(subject.model.inventory(), format);
+          if (seeds) seed_all(subject.model.inventory(), 1, format, find_kernels<true>);
+          if (!seeds && !as_it_is) convert_all(subject.model.inventory(), format, find_kernels<true>);
           time_layer(state, subject, call, session);
         });
       }

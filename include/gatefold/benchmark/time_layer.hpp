@@ -11,6 +11,7 @@
 #include <memory>
 #include <numbers>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "../core/random.hpp"
@@ -45,7 +46,12 @@ template <class L>
             Session<L> session(*static_cast<const L*>(erased), options);
             const ModelRef& model = session.runner().model();
             body(session.runner(), [&](const void* in, std::size_t rows, float* out) {
-              session.forward_into(typed_input<L>(in, rows, model.input), {out, {rows, model.output_width}});
+              if constexpr (runs_in_steps<L>) {  // views would take longer than the smallest layers
+                session.forward_into(std::span(static_cast<const float*>(in), rows * L::input_width),
+                                     std::span(out, rows * L::output_width));
+              } else {
+                session.forward_into(typed_input<L>(in, rows, model.input), {out, {rows, model.output_width}});
+              }
             });
           }};
 }
