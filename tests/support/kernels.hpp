@@ -111,7 +111,7 @@ struct Packed {
 
   /// Against f64, and against the same tokens in smaller batches.
   void check_product(const detail::Kernels& kernels, const std::vector<float>& inputs) const {
-    const auto [data, format, rows, columns, bias, precise] = matrix;
+    const auto [data, format, rows, columns, bias, precise, finder] = matrix;
     INFO(name_of(format), " ", matrix.rows, " x ", matrix.columns);
     const std::vector<float> all = times(kernels, inputs);
     double allowed = f32_error;
