@@ -38,7 +38,7 @@ def unit_of(sources: list[Path]) -> str:
     for number, source in enumerate(sources):
         text = source.read_text(encoding="utf-8")
         for name in re.findall(r'^#include ([<"].*[>"])', text, re.MULTILINE):
-            if name in ('"model_type.hpp"', "<windows.h>"):  # only some builds include these
+            if name in ('"model_type.hpp"', '"rtneural_peer.hpp"', "<windows.h>"):  # only some builds include these
                 continue
             beside = source.parent / name[1:-1]
             headers.append(f'#include "{beside}"' if beside.is_file() else f"#include {name}")
@@ -95,9 +95,9 @@ def main() -> int:
         return list(dict.fromkeys(flag for source in built for flag in flags[source]))
 
     program_flags = [flag for flag in flags_in("examples", "benchmarks") if flag not in COMPILED]
-    units = {
+    units = {  # only an optimised file compiles fixed-size code
         "all_tests.cpp": (unit_of(tests), [*flags_in("tests"), f"-isystem{ROOT / 'include'}"]),
-        "all_programs.cpp": (unit_of(programs), [*program_flags, *CONSUMER]),
+        "all_programs.cpp": (unit_of(programs), [*program_flags, *CONSUMER, "-O1"]),
     }
     jobs: list[tuple[Path, list[str]]] = []
     for name, (text, unit_flags) in units.items():

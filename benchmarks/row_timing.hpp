@@ -56,6 +56,7 @@ Contender contender(Network network) {
 template <class Model>
 auto through(gatefold::Session<Model>& session) {
   if (!session.uses_steps()) std::fputs("this network does not run as fixed-size code\n", stderr);
+  // NOLINTNEXTLINE(readability-non-const-parameter): the session writes through it
   return [&session](const float* in, float* out) {
     session.forward_into(std::span(in, Model::input_width), std::span(out, Model::output_width));
   };

@@ -28,6 +28,7 @@ class EigenMoe {
     }
   }
 
+  // NOLINTNEXTLINE(readability-non-const-parameter): the map writes through it
   void forward(const float* x, float* y) const {
     const Eigen::Map<const Eigen::Vector<float, Width>, Eigen::Aligned64> in(x);
     Eigen::Map<Eigen::Vector<float, Width>, Eigen::Aligned64> out(y);

@@ -93,7 +93,7 @@ void check_chunks() {
 void check_steps() {
   gf::Stack<gf::GRU<6, 12>, gf::RMSNorm<12>, gf::MoE<gf::TopKRouter<12, 5, 2>, gf::SwiGLU<12, 8>>> network;
   gf::seed(network, 1);
-  std::vector<float> rows(50 * 6);
+  std::vector<float> rows(300);
   for (std::size_t at = 0; at < rows.size(); ++at) rows[at] = static_cast<float>(at * at % 17) - 8;
   gf::Observer idle;  // which keeps a session from fixed-size code
   const auto expected = gf::run(network, rows, {.observer = &idle});

@@ -31,15 +31,15 @@ struct Doubled : Linear<4, 4> {
   void forward(Input<4> x, Output<4> y, Pass pass) const;
 };
 
-static_assert(runs_in_steps<Remembering> && runs_in_steps<Mixing> && !has_step<Doubled> &&
+static_assert(detail::is_fixed_size<Remembering> && detail::is_fixed_size<Mixing> && !has_step<Doubled> &&
               !has_step<Stack<Linear<4, 4>, Doubled>> && !has_step<Linear<dynamic, 4>> &&
-              has_step<Linear<1024, 1024>> && !runs_in_steps<Linear<1024, 1024>>);
+              has_step<Linear<1024, 1024>> && !detail::is_fixed_size<Linear<1024, 1024>>);
 
 }  // namespace
 
 TEST_CASE("layers with state give the same bits in steps, in any format") {
   auto model = seeded<Remembering>();
-  const std::vector<float> rows = noise(300 * 5, 1, 3);
+  const std::vector<float> rows = noise(300UL * 5, 1, 3);
   check_bits(model, rows);
 
   Session begun{model, real_time()};
@@ -50,7 +50,7 @@ TEST_CASE("layers with state give the same bits in steps, in any format") {
 
 TEST_CASE("a MoE block gives the same bits in steps, with tied, infinite and missing scores too") {
   auto model = seeded<Mixing>();
-  std::vector<float> rows = noise(100 * 12, 2, 3);
+  std::vector<float> rows = noise(100UL * 12, 2, 3);
   check_bits(model, rows);
   model.ffn.router.renormalize = false;
   model.ffn.experts[3].activation = Activation::gelu;
@@ -82,7 +82,7 @@ TEST_CASE("a session leaves fixed-size code where that would miss an option or a
   }
 
   auto model = seeded<Remembering>();
-  const std::vector<float> more = noise(9 * 5, 4);
+  const std::vector<float> more = noise(9UL * 5, 4);
   const auto plain = through_table(model, more);
   model.get<0>().mix.adapter = std::make_shared<AddOne>();
   check_bits(model, more, false);
@@ -132,7 +132,7 @@ TEST_CASE("steps refuse what any call refuses, and the session goes on") {
   SessionOptions options = real_time();
   options.context = 3;
   Session session{model, options};
-  std::vector<float> rows = noise(4 * 5, 5);
+  std::vector<float> rows = noise(4UL * 5, 5);
   std::vector<float> out(rows.size());
   CHECK_THROWS_AS(session.forward_into(rows, out), ContextFullError);
   CHECK_THROWS_AS(session.forward_into(std::span(rows).first(7), std::span(out).first(5)), MismatchError);

@@ -138,7 +138,8 @@ void add_columns(const float* panel, const float* x, auto even, auto odd) {
                       : add(odd, weights + column * panel_rows, input);
     }
   };
-  constexpr std::size_t step = In.taps > 1 ? 2 : columns * Vectors <= 64 ? 16 : 8;  // even, so a column's turn is known
+  constexpr std::size_t unrolled = columns * Vectors <= 64 ? 16 : 8;
+  constexpr std::size_t step = In.taps > 1 ? 2 : unrolled;  // even, so a column's turn is known
   constexpr std::size_t whole = In.channels / step * step;
 #pragma GCC unroll 1
   for (std::size_t channel = 0; channel != whole; channel += step)

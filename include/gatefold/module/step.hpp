@@ -95,6 +95,7 @@ class Step {
   /// Runs the `forward` of a layer without state on the row, for a case that its `step` does not cover.
   template <class L>
   FixedRow<L::output_width> forward(const L& layer, const FixedRow<L::input_width>& x) const {
+    // NOLINTNEXTLINE(readability-non-const-parameter): the layer writes through it
     return with_pass<L::output_width>(x, [&layer](const FixedRow<L::input_width>& in, float* out, Pass pass) {
       layer.forward(Input<L::input_width>(in.floats(), 1), Output<L::output_width>(out, 1), pass);
     });

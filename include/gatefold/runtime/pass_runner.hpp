@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <span>
@@ -99,6 +100,19 @@ GATEFOLD_INLINE Pass PassRunner::pass_over(std::span<const Segment> segments) co
                .plain = plan_.plain});
 }
 
+/// The values themselves or, if one is subnormal or -0, a copy with 0 in its place.
+inline const float* without_subnormals(std::span<const float> values, Pass& pass) {
+  const auto flushed_bits = [](const float& value) {
+    return (bits_of(value) & infinity_bits<float>) == 0 ? bits_of(value) : 0;
+  };
+  std::uint32_t found = 0;
+  for (const float& value : values) found |= flushed_bits(value);
+  if (found == 0) return values.data();
+  const std::span<float> copy = pass.take<float>(values.size());
+  for (std::size_t at = 0; at < values.size(); ++at) copy[at] = flushed_bits(values[at]) != 0 ? 0.0F : values[at];
+  return copy.data();
+}
+
 GATEFOLD_INLINE void PassRunner::run_model(const std::byte* in, std::size_t rows, float* out, std::size_t wanted,
                                            Pass pass) const {
   if (model_.input.vocabulary != 0) state_of(pass).tokens = {reinterpret_cast<const Token*>(in), rows};
@@ -106,11 +120,8 @@ GATEFOLD_INLINE void PassRunner::run_model(const std::byte* in, std::size_t rows
     for (const PassHook& hook : plan_.needs.hooks) hook.run(hook.self, pass.tokens(), pass);
   }
   if (model_.fixed_size) {  // its steps read subnormal values as zeros too
-    const std::span<float> normal = pass.take<float>(rows * model_.input.width);
-    const auto* given = reinterpret_cast<const float*>(in);
-    for (std::size_t at = 0; at < normal.size(); ++at)
-      normal[at] = (bits_of(given[at]) & infinity_bits<float>) == 0 ? 0.0F : given[at];
-    in = reinterpret_cast<const std::byte*>(normal.data());
+    const std::span given(reinterpret_cast<const float*>(in), rows * model_.input.width);
+    in = reinterpret_cast<const std::byte*>(without_subnormals(given, pass));
   }
   const RowSpan<float> results(out, wanted, model_.output_width);
   if (model_.gives_logits || wanted == rows) return model_.forward(model_.model, in, rows, model_.input, results, pass);

@@ -24,7 +24,7 @@ struct StepWindow {
 
   /// One more row.
   template <class Model>
-  void run(const Model& model, const float* in, float* out) {
+  void run(const Model& model, const float* in, float* out) {  // NOLINT(readability-non-const-parameter): it is written
     using In = FixedRow<Model::input_width>;
     const In given(std::span<const float, Model::input_width>(in, Model::input_width));
     const In x = In::from_vectors([&](std::size_t v) {
