@@ -42,6 +42,7 @@ prints("0: skipped.*1: weight 0.7.*2: skipped.*3: weight 0.3.*4: skipped" five_e
 prints("softmax router.*token 2: expert.*sigmoid router.*token 2: expert" own_parts)
 prints("^one call: equal.*rewind: equal.*fork: equal.*session: equal.*batch: equal to PyTorch" own_state "${fixtures}/stateful" own.session)
 prints("6738415616.*\\(6, 4096\\).*\\(32, 6, 128\\).*\\(32, 6, 6\\).*\\(6, 11008\\).*\\(6, 32000\\)" llama_shapes)
+prints("^1 thread: equal to our layer\n2 threads: equal to our layer\n$" layer_from_tensors)
 prints("^62999552 parameters\nanswer:( [0-9]+)+\n$" original_transformer)
 
 set(m --model "${model}")

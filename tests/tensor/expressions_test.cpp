@@ -198,7 +198,7 @@ TEST_CASE("noalias broadcasts a smaller tensor, and refuses one that does not fi
   CHECK(doubles(rows) == Doubles{1, 2, 1, 2});
   xt::noalias(rows) = Tensor<float, 2, 1>{{3}, {4}} * 2.0F;
   CHECK(doubles(rows) == Doubles{6, 6, 8, 8});
-  CHECK_REFUSED(MismatchError, "(2, 2), found (3)", xt::noalias(rows) = Tensor<float, 3>());
+  CHECK_REFUSED(MismatchError, "(2, 2), found (3)", xt::noalias(rows) = Tensor<float, dynamic>(3));
 }
 
 TEST_CASE("values that are assigned through reshape_view or flatten arrive") {

@@ -1,9 +1,7 @@
 // The public tensor operations: their result types and their values.
 #include <doctest/doctest.h>
 
-#include <gatefold/nn/functional/positions_ref.hpp>
-#include <gatefold/nn/rope.hpp>
-#include <gatefold/tensor/operations.hpp>
+#include <gatefold/gatefold.hpp>
 
 #include "support/numbers.hpp"
 
@@ -32,7 +30,7 @@ TEST_CASE("softmax and rms_norm work along the last axis") {
   CHECK(error_of(softmax(x), Doubles{0.5, 0.5, 0, 0.125, 0.375, 0.5}) < f32_error);
   const Tensor<float, dynamic, 2> y{{1, 7}, {0, 0}};
   CHECK(error_of(rms_norm(y, Tensor<float, 2>{10, -5}), Doubles{2, -7, 0, 0}) < f32_error);
-  CHECK_REFUSED(MismatchError, "found (3)", rms_norm(y, xt::xtensor<float, 1>{1, 2, 3}));
+  CHECK_REFUSED(MismatchError, "the extent 2 differs from 3", rms_norm(y, xt::xtensor<float, 1>{1, 2, 3}));
 }
 
 TEST_CASE("top_k gives the largest first, the lower index of equals, and a NaN last") {
@@ -43,7 +41,7 @@ TEST_CASE("top_k gives the largest first, the lower index of equals, and a NaN l
   const Tensor<float, 2, 2> square{{1, 4}, {3, 2}};
   CHECK(top_k<1>(xt::flatten(square)).indices(0) == 1);
   CHECK(top_k<1>(xt::reshape_view(square, {1, 4})).values(0, 0) == 4);
-  CHECK_REFUSED(MismatchError, "3 of 2", top_k<3>(xt::xtensor<float, 1>{1, 2}));
+  CHECK_REFUSED(MismatchError, "3 is more than 2", top_k<3>(xt::xtensor<float, 1>{1, 2}));
 }
 
 TEST_CASE("heads split and merge") {
@@ -53,7 +51,7 @@ TEST_CASE("heads split and merge") {
   static_assert(std::same_as<decltype(merge_heads(heads)), Tensor<float, dynamic, 4>>);
   CHECK(doubles(heads) == Doubles{1, 2, 5, 6, 9, 10, 3, 4, 7, 8, 11, 12});
   CHECK(same_bits(merge_heads(heads), rows));
-  CHECK_REFUSED(MismatchError, "2 heads do not divide the width 3", split_heads<2>(xt::xtensor<float, 2>{{1, 2, 3}}));
+  CHECK_REFUSED(MismatchError, "2 does not divide 3", split_heads<2>(xt::xtensor<float, 2>{{1, 2, 3}}));
 }
 
 TEST_CASE("RoPE turns either pairing by its formula, at late positions too") {
@@ -63,6 +61,15 @@ TEST_CASE("RoPE turns either pairing by its formula, at late positions too") {
       CHECK(error_of(rotate(Input<38>(x), Rope{.base = 500, .adjacent_pairs = adjacent}, first),
                      rotated(doubles(x), 1, 38, first, 500, adjacent)) < f32_error);
     }
+  }
+  const std::vector<float> wide = noise(std::size_t{2} * 1100, 4);  // more pairs than the loop takes at a time
+  for (const bool adjacent : {false, true}) {
+    const Rope rope{.base = 500, .adjacent_pairs = adjacent};
+    const Doubles expected = rotated(doubles(wide), 1, 1100, 7, 500, adjacent);
+    Tensor<double, dynamic, dynamic> precise(2, 1100);
+    std::copy_n(wide.data(), wide.size(), precise.data());
+    CHECK(error_of(rotate(Input<dynamic>(wide.data(), 2, 1100), rope, 7), expected) < f32_error);
+    CHECK(error_of(std::span(rotate(precise, rope, 7).data(), wide.size()), expected) < 1e-12);
   }
   CHECK_REFUSED(InputError, "positive base", rotate(Input<38>(x), Rope{.base = 0}));
 }

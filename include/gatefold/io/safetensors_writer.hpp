@@ -9,6 +9,7 @@
 #include <map>
 #include <span>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -28,7 +29,8 @@ struct TensorSpec {
   std::string name;
   Element element = Element::f32;
   std::vector<std::size_t> shape;
-  bool integers = false;  ///< I32, in the room of `Element::f32`
+  bool integers = false;     ///< I32, in the room of `Element::f32`
+  std::string_view dtype{};  ///< unless empty, the type of values that `append_bytes` is given
 };
 
 /// Takes the values of its tensors in order, in pieces of any size, so that no tensor need be in memory whole.
@@ -48,13 +50,16 @@ class SafetensorsWriter {
       if (!elements || spec.shape.size() > max_rank) refuse(spec.name, "has too large a shape");
       if (spec.element == Element::other) refuse(spec.name, "has an element type other than F32, F16 and BF16");
       if (header.contains(spec.name)) refuse(spec.name, "has a name that is already taken");
-      const std::uint64_t end = offset + *elements * element_bytes(spec.element);
+      const std::size_t value_bytes =
+          spec.dtype.empty() ? element_bytes(spec.element) : safetensors::find_dtype(spec.dtype)->bits / 8;
+      const std::uint64_t end = offset + *elements * value_bytes;
       Json& entry = header[spec.name];
       entry["dtype"] = std::ranges::find(safetensors::dtypes, spec.element, &safetensors::Dtype::element)->name;
       if (spec.integers) entry["dtype"] = "I32";
+      if (!spec.dtype.empty()) entry["dtype"] = spec.dtype;
       entry["shape"] = spec.shape;
       entry["data_offsets"] = std::array{offset, end};
-      parts_.push_back({std::move(spec.name), spec.element, *elements, std::exchange(offset, end)});
+      parts_.push_back({std::move(spec.name), spec.element, value_bytes, *elements, std::exchange(offset, end)});
     }
     write_header(header);
   }
@@ -84,6 +89,12 @@ class SafetensorsWriter {
     file_.write(std::as_bytes(values));
   }
 
+  /// The same for values as they are stored.
+  void append_bytes(std::size_t tensor, std::span<const std::byte> bytes) {
+    make_room(parts_.at(tensor), bytes.size() / parts_.at(tensor).value_bytes);
+    file_.write(bytes);
+  }
+
   /// Puts the file in place, if every tensor has all its values.
   void commit() {
     for (const Part& part : parts_) {
@@ -101,6 +112,7 @@ class SafetensorsWriter {
   struct Part {
     std::string name;
     Element element;
+    std::size_t value_bytes;
     std::size_t elements;
     std::uint64_t offset;
     std::size_t written = 0;
@@ -108,7 +120,7 @@ class SafetensorsWriter {
 
   Element make_room(Part& part, std::size_t count) {
     if (count > part.elements - part.written) refuse(part.name, "got more than its ", part.elements, " values");
-    file_.seek(data_start_ + part.offset + part.written * element_bytes(part.element));
+    file_.seek(data_start_ + part.offset + part.written * part.value_bytes);
     part.written += count;
     return part.element;
   }

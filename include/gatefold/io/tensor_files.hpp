@@ -94,6 +94,16 @@ class TensorFiles {
     read_as_stored(tensor, first_element * sizeof(std::int32_t), std::as_writable_bytes(out));
   }
 
+  /// Bytes of a tensor as the file holds them.
+  void read_as_stored(const StoredTensor& tensor, std::size_t first_byte, std::span<std::byte> out) const {
+    const std::uint64_t offset = tensor.offset + first_byte;
+    std::size_t found = 0;
+    reporting(tensor.file, [&] { found = files_.at(tensor.file).read(offset, out); });
+    if (found != out.size()) {
+      tensor.refuse("cannot be read: expected ", out.size(), " bytes at ", offset, ", found ", found);
+    }
+  }
+
   /// All of a tensor of I32 or I64.
   [[nodiscard]] std::vector<std::int64_t> integers(const StoredTensor& tensor) const {
     std::vector<std::int64_t> wide(tensor.elements);
@@ -213,15 +223,6 @@ class TensorFiles {
       const std::size_t row = (first_byte + at) / row_bytes;
       const std::size_t stored = row / run * run + row % (run / 2) * 2 + row % run / (run / 2);
       read_as_stored(tensor, stored * row_bytes, out.subspan(at, row_bytes));
-    }
-  }
-
-  void read_as_stored(const StoredTensor& tensor, std::size_t first_byte, std::span<std::byte> out) const {
-    const std::uint64_t offset = tensor.offset + first_byte;
-    std::size_t found = 0;
-    reporting(tensor.file, [&] { found = files_.at(tensor.file).read(offset, out); });
-    if (found != out.size()) {
-      tensor.refuse("cannot be read: expected ", out.size(), " bytes at ", offset, ", found ", found);
     }
   }
 

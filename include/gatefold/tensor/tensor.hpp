@@ -16,8 +16,10 @@
 #include <xtensor/core/xnoalias.hpp>
 
 #include "../core/error.hpp"
+#include "half.hpp"
 #include "shape.hpp"
 #include "xtensor/assign.hpp"
+#include "xtensor/broadcast.hpp"
 #include "xtensor/evaluated.hpp"
 #include "xtensor/expression.hpp"
 #include "xtensor/lazy_views.hpp"
@@ -118,7 +120,7 @@ class BasicTensor : public xt::xcontainer<BasicTensor<Owns, T, Extents...>>,
 
   /// The same for whole numbers. Throws `InputError` for a single one, since `{3}` could mean the size or the value.
   template <std::integral Whole>
-    requires(Owns && rank == 1 && dynamic_rank == 1 && std::floating_point<T>)
+    requires(Owns && rank == 1 && dynamic_rank == 1 && detail::Real<T>)
   BasicTensor(std::initializer_list<Whole> values) : BasicTensor(values.size()) {
     if (values.size() == 1) {
       const auto number = +*values.begin();
@@ -146,6 +148,13 @@ class BasicTensor : public xt::xcontainer<BasicTensor<Owns, T, Extents...>>,
       : storage_(data, count(shape)) {
     detail::check_shape("view", extents, shape);
     set_shape(shape);
+  }
+
+  /// @private
+  BasicTensor(T* data, const Shape& shape, std::shared_ptr<const void> owner)
+    requires(!Owns)
+      : BasicTensor(data, shape) {
+    origin_.owner = std::move(owner);
   }
 
   /// A view of a tensor or of an xtensor container, without a copy.
@@ -197,11 +206,7 @@ class BasicTensor : public xt::xcontainer<BasicTensor<Owns, T, Extents...>>,
     requires(!Owns)
   {
     if constexpr (!std::is_const_v<T>) {
-      if (!origin_.is_moved_from()) {
-        if (other.origin_.is_moved_to() && other.data() != this->data()) {
-          fail<InputError>("a view was moved onto another, which would overwrite that one's values: to copy ",
-                           "values, assign a named view; to erase or replace views, use std::list or emplace");
-        }
+      if (origin_.assignment_writes(other.origin_, other.data() == this->data())) {
         operator= <BasicTensor>(other);
         return *this;
       }
@@ -259,7 +264,9 @@ class BasicTensor : public xt::xcontainer<BasicTensor<Owns, T, Extents...>>,
   template <class E>
   BasicTensor& assign_xexpression(const xt::xexpression<E>& expression) {
     const E& values = expression.derived_cast();
-    if (!xt::broadcastable(values.shape(), this->shape())) detail::check_shape("assignment", shape_, values.shape());
+    detail::check_broadcasts_to<BasicTensor, E>();
+    if (!xt::broadcastable(detail::checked_shape(values), this->shape()))
+      detail::check_shape("assignment", shape_, values.shape());
     write(values, true);
     return *this;
   }
@@ -279,6 +286,7 @@ class BasicTensor : public xt::xcontainer<BasicTensor<Owns, T, Extents...>>,
  private:
   friend Container;
   friend Semantic;
+  friend detail::Owners;
   template <bool, class, std::size_t...>
   friend class BasicTensor;
 
@@ -288,9 +296,7 @@ class BasicTensor : public xt::xcontainer<BasicTensor<Owns, T, Extents...>>,
     std::shared_ptr<const void> owner{};
   };
 
-  explicit BasicTensor(Viewed viewed) : BasicTensor(viewed.data, viewed.shape) {
-    origin_.owner = std::move(viewed.owner);
-  }
+  explicit BasicTensor(Viewed viewed) : BasicTensor(viewed.data, viewed.shape, std::move(viewed.owner)) {}
 
   template <class Source>
   static Viewed view_of(Source&& source) {
@@ -304,15 +310,8 @@ class BasicTensor : public xt::xcontainer<BasicTensor<Owns, T, Extents...>>,
       const Shape shape = shape_of(source);
       if (!detail::is_row_major(source))
         fail<MismatchError>("a view needs row-major values without gaps: copy them to a Tensor");
-      return {source.data() + source.data_offset(), shape, owner_of(source)};
+      return {source.data() + source.data_offset(), shape, detail::Owners::of(source)};
     }
-  }
-
-  template <class E>
-  static std::shared_ptr<const void> owner_of(const E& values) {
-    if constexpr (detail::IsTensor<E>::value) return values.origin_.owner;
-    if constexpr (detail::HasOperand<E>) return owner_of(values.expression());
-    return nullptr;
   }
 
   void take_place_of(BasicTensor& other) noexcept {
@@ -357,7 +356,7 @@ class BasicTensor : public xt::xcontainer<BasicTensor<Owns, T, Extents...>>,
         (static_cast<void>(detail::common_extent<extents[Axis], detail::StaticShape<E>::extents[Axis]>()), ...);
       }(std::make_index_sequence<std::min(rank, detail::StaticShape<E>::extents.size())>());
     }
-    detail::check_shape("tensor", extents, values.shape());
+    detail::check_shape("tensor", extents, detail::checked_shape(values));
     Shape shape{};
     std::copy_n(values.shape().begin(), rank, shape.begin());
     return shape;
@@ -372,7 +371,7 @@ class BasicTensor : public xt::xcontainer<BasicTensor<Owns, T, Extents...>>,
   template <class Item>
   static void check_lengths(std::initializer_list<Item> list, const std::size_t* lengths) {
     if (list.size() != *lengths) fail<MismatchError>("tensor: rows of ", *lengths, " and of ", list.size(), " values");
-    if constexpr (!std::is_arithmetic_v<Item>) {
+    if constexpr (!detail::Numeric<Item>) {
       for (const Item& item : list) check_lengths(item, lengths + 1);
     }
   }

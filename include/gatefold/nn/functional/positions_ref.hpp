@@ -1,14 +1,12 @@
-// Positions without their type, as `attend` takes them, and the rotation of a whole tensor.
+// Positions without their type, as `attend` takes them.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 #include <span>
-#include <vector>
 
 #include "../../kernels/attention/rotation.hpp"
 #include "../../module/pass.hpp"
-#include "../../tensor/operations.hpp"
 #include "../positions.hpp"
 
 namespace gatefold {
@@ -72,24 +70,6 @@ struct PositionsRef {
 inline void cos_sin_at(std::uint64_t position, std::span<const double> turns, std::span<float> out, const Pass& pass) {
   if (out.size() != 2 * turns.size()) fail<MismatchError>("cos_sin_at writes two values for each frequency");
   detail::Rotation{turns}.table_at(*detail::state_of(pass).work.kernels, position, out.data());
-}
-
-/// Rotates (…, T, D), whose rows stand at the positions from `first_position` on.
-template <detail::Expression E, RotaryPositions P>
-auto rotate(const E& values, const P& positions, std::uint64_t first_position = 0) {
-  using In = detail::ViewOf<E>;
-  const In in(values);
-  static_assert(In::rank >= 2, "gatefold: rotate takes rows, or heads of rows");
-  if (in.shape().back() % 2 != 0) fail<MismatchError>("rotate needs an even width, not ", in.shape().back());
-  detail::TensorWith<float, In::extents> result(in);
-  std::vector<double> frequencies(in.shape().back() / 2);
-  std::vector<float> table(in.shape().back());
-  const detail::Rotation rotation = detail::rotation_of(positions, frequencies);
-  detail::for_each_row(in, [&](std::size_t row, std::size_t width) {
-    rotation.table_at(detail::find_kernels(), first_position + row % in.shape()[In::rank - 2], table.data());
-    rotation.apply(detail::find_kernels(), table.data(), result.data() + row * width);
-  });
-  return result;
 }
 
 }  // namespace gatefold

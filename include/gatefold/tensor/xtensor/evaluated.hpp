@@ -40,6 +40,9 @@ struct EvaluatedAs<T, std::array<Extent, Rank>> {
 template <class E>
 struct IsOurs : IsTensor<E> {};
 
+template <class T, std::size_t... Extents>
+struct IsOurs<StridedView<T, Extents...>> : std::true_type {};
+
 template <class T, std::size_t Rank, xt::layout_type Order, class Tag>
 struct IsOurs<xt::xtensor_container<OurStorage<T>, Rank, Order, Tag>> : std::true_type {};
 

@@ -14,6 +14,9 @@ namespace gatefold {
 template <bool Owns, class T, std::size_t... Extents>
 class BasicTensor;
 
+template <class T, std::size_t... Extents>
+class StridedView;
+
 namespace detail {
 
 template <class E>
@@ -55,6 +58,12 @@ template <class E, class Shape>
 struct StaticShape<E, Shape> {
   static constexpr bool known = true;
   static constexpr auto extents = E::extents;
+};
+
+template <class T, std::size_t... Extents, class Shape>
+struct StaticShape<StridedView<T, Extents...>, Shape> {
+  static constexpr bool known = true;
+  static constexpr std::array<std::size_t, sizeof...(Extents)> extents{Extents...};
 };
 
 /// A `Tensor` or a `View`.

@@ -7,6 +7,7 @@
 #include <ranges>
 #include <utility>
 
+#include "../../core/error.hpp"
 #include "expression.hpp"
 
 namespace gatefold::detail {
@@ -23,6 +24,9 @@ inline constexpr bool borrows_values<const E> = borrows_values<E>;
 
 template <class T, std::size_t... Extents>
 inline constexpr bool borrows_values<BasicTensor<false, T, Extents...>> = true;
+
+template <class T, std::size_t... Extents>
+inline constexpr bool borrows_values<StridedView<T, Extents...>> = true;
 
 template <class Pointer, class Allocator>
 inline constexpr bool borrows_values<xt::xbuffer_adaptor<Pointer, xt::no_ownership, Allocator>> = true;
@@ -66,15 +70,38 @@ class ViewOrigin {
 
   ~ViewOrigin() = default;
 
-  bool is_moved_from() const { return state_ == State::moved_from; }
-  bool is_moved_to() const { return state_ == State::moved_to; }
+  /// Whether assigning `other` to this writable view writes values, and does not move the view. Throws `InputError` if
+  /// it could mean either.
+  bool assignment_writes(const ViewOrigin& other, bool same_values) const {
+    if (!is_moved_from() && other.state_ == State::moved_to && !same_values) {
+      fail<InputError>("a view was moved onto another, which would overwrite that one's values: to copy ",
+                       "values, assign a named view; to erase or replace views, use std::list or emplace");
+    }
+    return !is_moved_from();
+  }
 
  private:
   enum class State : std::uint8_t { bound, moved_to, moved_from };
 
+  bool is_moved_from() const { return state_ == State::moved_from; }
   State state_after(State usual) const { return is_moved_from() ? State::moved_from : usual; }
 
   State state_ = State::bound;
+};
+
+/// Reaches the `ViewOrigin` of our views.
+struct Owners {
+  /// What keeps the values of a view alive, or of one of xtensor's views of that. Null if the user does.
+  template <class E>
+  static std::shared_ptr<const void> of(const E& values) {
+    if constexpr (requires { values.origin_; }) {
+      return values.origin_.owner;
+    } else if constexpr (HasOperand<E>) {
+      return of(values.expression());
+    } else {
+      return nullptr;
+    }
+  }
 };
 
 }  // namespace gatefold::detail
