@@ -2,7 +2,7 @@ add_executable(layers_benchmark layers_benchmark.cpp)
 target_link_libraries(layers_benchmark PRIVATE gatefold_compiled gatefold_warnings benchmark::benchmark)
 
 add_joined_programs(joined_benchmarks text_models long_context short_sessions schema_filter streaming large_model scaling
-  own_layers tensor_layer)
+  own_layers)
 include("${PROJECT_SOURCE_DIR}/cmake/copied-layers.cmake")
 copy_layers(joined_benchmarks)
 target_link_libraries(joined_benchmarks PRIVATE gatefold_compiled gatefold_warnings)

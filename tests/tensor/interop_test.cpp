@@ -4,12 +4,10 @@
 #include <gatefold/tensor.hpp>
 #include <xtensor/misc/xmanipulation.hpp>
 
-#include "released/mdspan.hpp"
 #include "support/tensors.hpp"
 
 using namespace gatefold;
 using namespace gatefold::test;
-using released::Mdspan;
 
 TEST_CASE("an mdspan goes in and out without a copy") {
   Tensor2<> x{{1, -2, 3}, {-4, 5, 6}};

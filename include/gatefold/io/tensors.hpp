@@ -65,7 +65,7 @@ class NamedTensor {
     Call call("save_tensors", workspace_on(nullptr), true);
     const Region copy = call.take(values.shape, sizeof(V));
     copy_values(call, values_at<V>(values), values_at<V>(copy));
-    values = {copy, std::make_shared<detail::Buffer>(call.release())};
+    values = {copy, call.release()};
   }
 
   std::string name;  ///< in the file

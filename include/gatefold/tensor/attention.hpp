@@ -48,7 +48,7 @@ auto mask_of(const char* name, std::size_t queries, std::size_t keys, const Atte
   check_options(name, options);
   Call call = call_at(name, place);
   return produce<bool, bool, known>(
-      call, place, checked(name, same_shape(known, shape), {shape}), [&](const Values<bool>& out) {
+      call, place, checked(name, same_shape(known, shape), {shape}), [&](Call&, const Values<bool>& out) {
         fill_runs(call, out, [&](std::size_t query, std::size_t first, std::size_t count, bool* to) {
           const Seen seen(options, query, keys);
           for (std::size_t at = 0; at < count; ++at) to[at] = first + at >= seen.first && first + at < seen.end;

@@ -258,9 +258,9 @@ auto one_hot(const I& index, std::size_t classes, P&& place = {}) {
   Fit fit = OneHotRule{given_size("one_hot", classes)}(shape_of(index));
   fit.equal(Classes, classes);
   Call call = call_at("one_hot", place);
-  return produce<T, T, known>(call, place, checked("one_hot", fit, {shape_of(index)}), [&](const Values<T>& out) {
-    mark_classes(call, indices_below<P>(call, index, classes), out);
-  });
+  return produce<T, T, known>(
+      call, place, checked("one_hot", fit, {shape_of(index)}),
+      [&](Call&, const Values<T>& out) { mark_classes(call, indices_below<P>(call, index, classes), out); });
 }
 
 /// The same for a static number of classes.

@@ -63,7 +63,7 @@ struct Ranking {
     return a < b ? !beats(values.get(b), values.get(a)) : beats(values.get(a), values.get(b));
   }
 
-  void sink(std::size_t place, std::size_t size) const {
+  [[gnu::noinline]] void sink(std::size_t place, std::size_t size) const {
     for (std::size_t child = 2 * place + 1; child < size; place = child, child = 2 * place + 1) {
       if (child + 1 < size && before(at(child), at(child + 1))) ++child;
       if (!before(at(place), at(child))) return;
@@ -116,7 +116,7 @@ auto top_k(const X& x, P&& place = {}) {
   static_assert(K != dynamic, "gatefold: top_k takes a static K; slice what argsort gives for any other");
   constexpr RankRule rule{Axis, K};
   constexpr Shape known = checked<rule(stated<X>)>();
-  const Shape shape = checked("top_k", rule(shape_of(x)), {shape_of(x)});
+  const Shape shape = result_shape("top_k", rule, shape_of(x));
   Call call = call_at("top_k", place);
   const auto fill = [&](const Values<T>& values, const Values<Index>& indices) {
     const Values<T> in = input<T, P>(call, x);
@@ -128,9 +128,9 @@ auto top_k(const X& x, P&& place = {}) {
     fill(destination<T, V, known>(call, place.out.values, shape),
          destination<Index, Index, known>(call, place.out.indices, shape));
   } else {
-    auto values = produce<T, V, known>(call, place, shape, [](const Values<T>&) {});
+    auto values = produce<T, V, known>(call, place, shape, [](Call&, const Values<T>&) {});
     auto indices = produce<Index, Index, known>(
-        call, place, shape, [&](const Values<Index>& out) { fill(values_at<T, V>(region_of(values)), out); });
+        call, place, shape, [&](Call&, const Values<Index>& out) { fill(values_at<T, V>(region_of(values)), out); });
     if constexpr (HasScratch<P>) {
       return TopK<decltype(values), decltype(indices)>{values, indices};  // a view that was moved is not assignable
     } else {

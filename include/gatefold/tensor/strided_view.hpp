@@ -41,10 +41,10 @@ Held hold(X&& x) {
     Call call("a view", workspace_on(nullptr), true);
     const Region region = call.take(shape_of(x), sizeof(ValueOf<E>));
     write_lazy(call, x, values_at<ValueOf<E>>(region));
-    return {region, std::make_shared<Buffer>(call.release())};
+    return {region, call.release()};
   } else if constexpr (!Borrows<X>) {
-    const auto owner = std::make_shared<E>(std::forward<X>(x));
-    return {region_of(*owner), owner};
+    const auto owner = owner_of(new E(std::forward<X>(x)));
+    return {region_of(*static_cast<const E*>(owner.get())), owner};
   } else if constexpr (Expression<E>) {
     return {region_of(x), Owners::of(x)};
   } else {

@@ -39,7 +39,7 @@ auto view_of(const Held& held) {
 template <auto Rule, bool StaysDense, class X, class Change>
 auto changed_view(const char* name, X&& x, const Change& change) {
   constexpr Shape known = checked<Rule(stated<X>)>();
-  const Shape shape = checked(name, Rule(shape_of(x)), {shape_of(x)});
+  const Shape shape = result_shape(name, Rule, shape_of(x));
   Held held = hold(std::forward<X>(x));
   change(held, shape);
   return view_of < ViewedAs<X>, known, StaysDense && Gapless < X >> (held);
@@ -64,7 +64,7 @@ constexpr Fit filled(Shape wanted, std::size_t total) {
 }
 
 /// Gives the region that shape, if strides can describe its values in the same order.
-inline bool restride(Region& region, const Shape& shape) {
+[[gnu::noinline]] inline bool restride(Region& region, const Shape& shape) {
   Region result = Region::row_major(region.data, static_cast<std::size_t>(region.value_bytes), shape);
   std::size_t old = region.shape.rank;
   std::size_t left = 1;  // of a run of old axes that lie evenly, the values that no new axis has yet
@@ -99,7 +99,7 @@ auto reshaped_to(const char* name, X&& x, const Shape& shape, P& place) {
       if constexpr (HasScratch<P>) {
         copy = {take_result(call, place, old, sizeof(V)), ScratchOf<P>::owner(place)};
       } else {
-        copy = {call.take(old, sizeof(V)), std::make_shared<Buffer>(call.release())};
+        copy = {call.take(old, sizeof(V)), call.release()};
       }
       if constexpr (Lazy<E>) {
         write_lazy(call, x, values_at<V>(copy));
@@ -217,7 +217,8 @@ struct SliceRule {
 };
 
 /// Throws `InputError` if the entries leave the axis.
-inline void slice_region(Region& region, int axis, std::size_t first, std::size_t count, std::size_t step = 1) {
+[[gnu::noinline]] inline void slice_region(Region& region, int axis, std::size_t first, std::size_t count,
+                                           std::size_t step = 1) {
   const std::size_t along = axis_of(axis, region.shape.rank);
   const std::size_t extent = region.shape.of[along];
   if (step == 0 || step > dynamic / 2) fail<InputError>("a slice needs a step of at least 1, not ", to_signed(step));
@@ -232,7 +233,7 @@ inline void slice_region(Region& region, int axis, std::size_t first, std::size_
 /// Piece number `index`, which begins at `first` if that is static.
 template <SliceRule Rule, class X>
 auto piece_of(Held held, std::size_t index, std::size_t first) {
-  const Shape shape = checked("split", Rule(held.shape), {held.shape});
+  const Shape shape = result_shape("split", Rule, held.shape);
   const std::size_t count = shape.of[axis_of(Rule.axis, shape.rank)];
   slice_region(held, Rule.axis, first != dynamic ? first : index * count, count);
   return view_of < ViewedAs<X>, checked<Rule(stated<X>)>(), Gapless<X> && is_outermost<X>(Rule.axis) > (held);
@@ -280,7 +281,7 @@ template <int First, int Last = -1, detail::ops::Argument X, Place P = detail::o
 auto flatten(X&& x, P&& place = {}) {
   using namespace detail::ops;
   constexpr FlattenRule rule{First, Last};
-  const Shape shape = checked("flatten", rule(shape_of(x)), {shape_of(x)});
+  const Shape shape = result_shape("flatten", rule, shape_of(x));
   return reshaped_to<checked<rule(stated<X>)>()>("flatten", std::forward<X>(x), shape, place);
 }
 

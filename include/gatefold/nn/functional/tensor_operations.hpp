@@ -74,7 +74,7 @@ auto linear_with(const X& x, const LinearRef& map, P& place) {
   const Shape weight = Shape::from({map.outputs(), map.inputs()});
   const Shape shape = checked("linear", LinearRule{}(shape_of(x), weight), {shape_of(x), weight});
   Call call = call_at("linear", place);
-  return produce<float, ValueOf<X>, known>(call, place, shape, [&](const Values<Computed<ValueOf<X>>>& out) {
+  return produce<float, ValueOf<X>, known>(call, place, shape, [&](Call&, const Values<Computed<ValueOf<X>>>& out) {
     multiply_packed(call, input<float, P>(call, x), map, out, pass_of(place));
   });
 }

@@ -8,6 +8,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "../../core/function_ref.hpp"
 #include "../place.hpp"
 #include "../tensor.hpp"
 #include "argument.hpp"
@@ -45,7 +46,7 @@ Workspace workspace_of(P& place) {
 }
 
 template <class P>
-Call call_at(const char* name, P& place) {
+[[gnu::noinline]] Call call_at(const char* name, P& place) {
   return {name, workspace_of(place), Allocates<P>};
 }
 
@@ -60,7 +61,7 @@ Region take_result(Call& call, P& place, const Shape& shape, std::size_t value_b
 
 /// Checks the caller's memory for a result of values `V`, of which the types say `S`, and makes it the destination.
 template <class T, class V, Shape S, class Out>
-Values<T> destination(Call& call, Out& out, const Shape& shape) {
+[[gnu::noinline]] Values<T> destination(Call& call, Out& out, const Shape& shape) {
   static_assert(!Lazy<std::remove_const_t<Out>>, "gatefold: a destination must lie in memory");
   static_assert(!std::is_const_v<ElementOf<Out>>, "gatefold: a view of const values cannot be written to");
   static_assert(std::same_as<ValueOf<Out>, V> || (Real<V> && Real<ValueOf<Out>>),
@@ -73,46 +74,59 @@ Values<T> destination(Call& call, Out& out, const Shape& shape) {
   return values_at<T, ValueOf<Out>>(region);
 }
 
-/// Calls `fill(out)` with the destination as values of `T`, and returns what the place calls for.
-template <class T, class V, Shape S, class P, class Fill>
-auto produce(Call& call, P& place, const Shape& shape, const Fill& fill) {
-  const auto fill_at = [&](const Region& region) { fill(values_at<T, V>(call.out = region)); };
+template <class T>
+using Fill = FunctionRef<void(Call&, const Values<T>&)>;
+
+template <class T, class V>
+[[gnu::noinline]] void fill_at(Call& call, V* data, const Shape& shape, Fill<T> fill) {
+  call.out = Region::row_major(data, sizeof(V), shape);
+  fill(call, values_at<T, V>(call.out));
+}
+
+/// Calls `fill(call, out)` with the destination as values of `T`, and returns what the place calls for.
+template <class T, class V, Shape S, class P>
+auto produce(Call& call, P& place, const Shape& shape, Fill<T> fill) {
   if constexpr (IsInto<P>) {
     static_assert(Borrows<decltype(place.out)>, "gatefold: into() is given a temporary tensor, so the result is lost");
-    fill(destination<T, V, S>(call, place.out, shape));
+    fill(call, destination<T, V, S>(call, place.out, shape));
   } else if constexpr (S.rank == 0) {
     V value{};
-    fill_at(Region::row_major(&value, sizeof(V), shape));
+    fill_at<T>(call, &value, shape, fill);
     return value;
   } else if constexpr (HasScratch<P>) {
     static_assert(S.ranked(), "gatefold: a result in scratch needs a static rank; pass a View of the xarray");
-    const Region region = take_result(call, place, shape, sizeof(V));
-    fill_at(region);
-    return typename Shaped<View, V, S>::type(reinterpret_cast<V*>(region.data), array_of<S.rank>(shape),
-                                             ScratchOf<P>::owner(place));
+    V* data = reinterpret_cast<V*>(take_result(call, place, shape, sizeof(V)).data);
+    fill_at<T>(call, data, shape, fill);
+    return typename Shaped<View, V, S>::type(data, array_of<S.rank>(shape), ScratchOf<P>::owner(place));
   } else if constexpr (S.ranked()) {
     typename Shaped<Tensor, V, S>::type result(array_of<S.rank>(shape));
-    fill_at(Region::row_major(result.data(), sizeof(V), shape));
+    fill_at<T>(call, result.data(), shape, fill);
     return result;
   } else {
     auto result = EvaluatedAs<V, void>::type::from_shape(shape.span());
-    fill_at(Region::row_major(result.data(), sizeof(V), shape));
+    fill_at<T>(call, result.data(), shape, fill);
     return result;
   }
 }
 
-/// The same with the shape that `Rule` gives for those arguments. It calls `fill(call, out)`.
-template <class T, class V, auto Rule, class P, class Fill, class... Xs>
-auto apply_rule(const char* name, P& place, const Fill& fill, const Xs&... arguments) {
+/// It is shared by all calls of an operation, whatever their types.
+template <class Rule, std::same_as<Shape>... Shapes>
+[[gnu::noinline]] Shape result_shape(const char* name, const Rule& rule, const Shapes&... shapes) {
+  return checked(name, rule(shapes...), {shapes...});
+}
+
+/// `produce`, with the shape that `Rule` gives for those arguments.
+template <class T, class V, auto Rule, class P, class... Xs>
+auto apply_rule(const char* name, P& place, Fill<T> fill, const Xs&... arguments) {
   constexpr Shape known = checked<Rule(stated<Xs>...)>();
-  const Shape shape = checked(name, Rule(shape_of(arguments)...), {shape_of(arguments)...});
+  const Shape shape = result_shape(name, Rule, shape_of(arguments)...);
   Call call = call_at(name, place);
-  return produce<T, V, known>(call, place, shape, [&](const Values<T>& out) { fill(call, out); });
+  return produce<T, V, known>(call, place, shape, fill);
 }
 
 /// An argument as values of `T`. A lazy one is evaluated, and one in memory must keep clear of the destination.
 template <class T, class P, class X>
-Values<T> input(Call& call, const X& x, InPlace in_place = InPlace::no) {
+[[gnu::noinline]] Values<T> input(Call& call, const X& x, InPlace in_place = InPlace::no) {
   using V = ValueOf<X>;
   if constexpr (Lazy<X>) {
     static_assert(HasRoom<P>, "gatefold: a lazy argument needs scratch; write into(out, scratch) or into(out, pass)");

@@ -167,7 +167,7 @@ Shape shape_of(const E& x) {
 }
 
 template <class E>
-Region region_of(const E& x) {
+[[gnu::noinline]] Region region_of(const E& x) {
   Region region = Region::row_major(first_of(x), Absent<E> ? 0 : sizeof(ValueOf<E>), shape_of(x));
   if constexpr (MdspanLike<E> || (Expression<E> && !IsTensor<E>::value)) {
     for (std::size_t axis = 0; axis < region.shape.rank; ++axis) {

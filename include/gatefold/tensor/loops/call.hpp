@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <limits>
+#include <memory>
 #include <type_traits>
 #include <utility>
 
@@ -15,7 +16,7 @@
 namespace gatefold::detail::ops {
 
 /// Throws `InputError` if they are too many to count.
-inline std::size_t checked_bytes(const char* name, const Shape& shape, std::size_t value_bytes) {
+[[gnu::noinline]] inline std::size_t checked_bytes(const char* name, const Shape& shape, std::size_t value_bytes) {
   std::size_t bytes = value_bytes;
   for (const std::size_t extent : shape.span()) {
     if (extent != 0 && bytes > std::numeric_limits<std::size_t>::max() / 2 / extent)
@@ -23,6 +24,12 @@ inline std::size_t checked_bytes(const char* name, const Shape& shape, std::size
     bytes *= extent;
   }
   return bytes;
+}
+
+/// Takes over an object on the heap. Unlike with `std::make_shared`, all types share one control block's code.
+template <class T>
+std::shared_ptr<const void> owner_of(const T* object) {
+  return {static_cast<const void*>(object), +[](const void* erased) { delete static_cast<const T*>(erased); }};
 }
 
 /// Whether an argument may be the destination itself.
@@ -37,8 +44,12 @@ class Call {
   Call(const char* operation, const Workspace& workspace, bool may_allocate)
       : name(operation), work(workspace), may_allocate_(may_allocate) {}
 
+  Call(const Call&) = delete;
+  Call& operator=(const Call&) = delete;
+  [[gnu::noinline]] ~Call() = default;
+
   /// An arena with so many bytes, until the call ends.
-  Arena room_for(std::size_t bytes) {
+  [[gnu::noinline]] Arena room_for(std::size_t bytes) {
     if (may_allocate_) return Arena(held_[used_++] = Buffer(round_up(bytes, cache_line)));
     const Arena room = work.arena;
     try {
@@ -51,27 +62,27 @@ class Call {
   }
 
   /// Room for values of that shape.
-  Region take(const Shape& shape, std::size_t value_bytes) {
+  [[gnu::noinline]] Region take(const Shape& shape, std::size_t value_bytes) {
     const std::size_t bytes = checked_bytes(name, shape, value_bytes);
     return Region::row_major(room_for(bytes).take<std::byte>(bytes), value_bytes, shape);
   }
 
   /// Lets what was last allocated outlive the call.
-  Buffer release() { return std::move(held_[--used_]); }
+  std::shared_ptr<const void> release() { return owner_of(new Buffer(std::move(held_[--used_]))); }
 
   void write_to(const Region& destination) {
     if (may_repeat(destination)) fail<InputError>(name, ": the destination has several values in one place");
     out = destination;
   }
 
-  void check_apart(const Region& in, InPlace in_place) const {
+  [[gnu::noinline]] void check_apart(const Region& in, InPlace in_place) const {
     if (!may_overlap(in, out) || (in_place == InPlace::yes && same_places(in, out))) return;
     fail<InputError>(name, ": the destination overlaps an argument",
                      in_place == InPlace::yes ? ", and is not that very argument" : "");
   }
 
   /// Calls `body(index)` for each index below `count`, on as many threads as jobs of so many values are worth.
-  void for_each(std::size_t count, std::size_t values, FunctionRef<void(std::size_t)> body) const {
+  [[gnu::noinline]] void for_each(std::size_t count, std::size_t values, FunctionRef<void(std::size_t)> body) const {
     if (count != 0) work.for_rows(count, values + 1, body);
   }
 
@@ -83,8 +94,9 @@ class Call {
 
 /// Fills `out` by calling `body(lane, first, count, to)` for runs of the lanes along its last axis.
 template <class T>
-void fill_runs(const Call& call, Values<T> out,
-               std::type_identity_t<FunctionRef<void(std::size_t, std::size_t, std::size_t, T*)>> body) {
+[[gnu::noinline]] void fill_runs(
+    const Call& call, Values<T> out,
+    std::type_identity_t<FunctionRef<void(std::size_t, std::size_t, std::size_t, T*)>> body) {
   if (out.shape.rank == 0) out.insert_axis(0);
   const std::size_t last = out.shape.rank - 1;
   const std::size_t width = out.shape.of[last];
@@ -102,8 +114,8 @@ void fill_runs(const Call& call, Values<T> out,
 
 /// Copies `in`, which must broadcast to `out`. `change(values, count)` may edit each run on its way.
 template <class T>
-void copy_values(const Call& call, Values<T> in, Values<T> out,
-                 std::type_identity_t<FunctionRef<void(T*, std::size_t)>> change) {
+[[gnu::noinline]] void copy_values(const Call& call, Values<T> in, Values<T> out,
+                                   std::type_identity_t<FunctionRef<void(T*, std::size_t)>> change) {
   in.broadcast(out.shape);
   if (in.is_row_major() && out.is_row_major()) {
     in = in.flat();
@@ -116,7 +128,7 @@ void copy_values(const Call& call, Values<T> in, Values<T> out,
 }
 
 template <class T>
-void copy_values(const Call& call, const Values<T>& in, const Values<T>& out) {
+[[gnu::noinline]] void copy_values(const Call& call, const Values<T>& in, const Values<T>& out) {
   if (!in.codec.native || !out.codec.native || !same_places(in, out))
     copy_values(call, in, out, [](T*, std::size_t) {});
 }

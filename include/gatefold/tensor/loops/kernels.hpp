@@ -22,7 +22,7 @@ const Kernels* kernels_for(const Call& call) {
 }
 
 template <class T>
-void scale_run(T* values, std::size_t count, T factor) {
+[[gnu::noinline]] void scale_run(T* values, std::size_t count, T factor) {
   for (std::size_t at = 0; at < count; ++at) values[at] *= factor;
 }
 
@@ -47,7 +47,8 @@ struct ExpSum {
 
 /// The softmax of one run, or zeros if all is minus infinity. `to` may be `from`.
 template <class T>
-ExpSum<T> softmax_run([[maybe_unused]] const Kernels* kernels, const T* from, T* to, std::size_t count) {
+[[gnu::noinline]] ExpSum<T> softmax_run([[maybe_unused]] const Kernels* kernels, const T* from, T* to,
+                                        std::size_t count) {
   if (count == 0) return {};
   std::size_t best = 0;
   T largest = from[0];

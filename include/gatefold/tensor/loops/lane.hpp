@@ -52,7 +52,7 @@ struct Lane {
   /// Where to compute values from `first` on: in their own place, or else in `buffer`.
   T* room(std::size_t first, T* buffer) const { return direct() ? reinterpret_cast<T*>(data) + first : buffer; }
 
-  void copy_to(std::size_t first, std::size_t count, T* to) const {
+  [[gnu::noinline]] void copy_to(std::size_t first, std::size_t count, T* to) const {
     if (count == 0) return;
     const std::byte* from = data + to_signed(first) * stride;
     if (!direct()) return codec->load(from, stride, count, to);
@@ -64,7 +64,7 @@ struct Lane {
     return room(first, buffer);
   }
 
-  void write(std::size_t first, std::size_t count, const T* from) const {
+  [[gnu::noinline]] void write(std::size_t first, std::size_t count, const T* from) const {
     if (count == 0) return;
     std::byte* to = data + to_signed(first) * stride;
     if (!direct()) return codec->store(from, count, to, stride);
@@ -109,7 +109,7 @@ struct Values : Region {
   Codec<T> codec{};
 
   /// How many lanes run along an axis.
-  [[nodiscard]] std::size_t lanes(std::size_t axis) const { return shape.with(axis, 1).count(); }
+  [[nodiscard, gnu::noinline]] std::size_t lanes(std::size_t axis) const { return shape.with(axis, 1).count(); }
 
   /// One of those, counted in row-major order. It refers to this object.
   [[nodiscard]] Lane<T> lane(std::size_t index, std::size_t axis) const {
@@ -117,7 +117,7 @@ struct Values : Region {
   }
 
   /// The same values, row-major and of one axis.
-  [[nodiscard]] Values flat() const {
+  [[nodiscard, gnu::noinline]] Values flat() const {
     return {row_major(data, static_cast<std::size_t>(value_bytes), Shape::from({shape.count()})), codec};
   }
 };

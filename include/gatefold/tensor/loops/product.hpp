@@ -27,7 +27,7 @@ struct Plane {
   const Codec<T>* codec;
 
   /// Matrix number `index`, counted in row-major order.
-  static Plane of(const Values<T>& values, std::size_t index) {
+  [[gnu::noinline]] static Plane of(const Values<T>& values, std::size_t index) {
     const std::size_t axis = values.shape.rank - 2;
     return {values.shape.count() == 0 ? values.data : values.address(index, axis),
             values.shape.of[axis],
@@ -62,7 +62,7 @@ struct SumTile {
 
 /// Writes up to `panel_depth` rows of up to `panel_rows` columns as the kernels read them, with zeros to the right.
 template <class T>
-void pack(const Plane<T>& b, T* panel) {
+[[gnu::noinline]] void pack(const Plane<T>& b, T* panel) {
   if (b.columns < panel_rows) {
     for (std::size_t at = 0; at < b.rows * panel_rows; ++at) panel[at] = 0;
   }
@@ -90,8 +90,8 @@ void pack(const Plane<T>& b, T* panel) {
 
 /// sums (+)= a · panel, for `width` columns. A row's sums do not depend on the other rows, nor on the strides.
 template <class T>
-void multiply_panel([[maybe_unused]] const Kernels* kernels, const Plane<T>& a, const T* panel, std::size_t width,
-                    SumTile<T> sums, bool accumulate) {
+[[gnu::noinline]] void multiply_panel([[maybe_unused]] const Kernels* kernels, const Plane<T>& a, const T* panel,
+                                      std::size_t width, SumTile<T> sums, bool accumulate) {
   constexpr std::size_t converted_rows = 12;  // which the kernels' tiles divide
   T buffer[converted_rows * panel_depth<T>];
   const bool direct = a.row(0).direct() && a.row_stride >= 0;
@@ -130,7 +130,8 @@ void multiply_panel([[maybe_unused]] const Kernels* kernels, const Plane<T>& a, 
 
 /// sums (+)= a · b, on one thread.
 template <class T>
-void multiply_planes(const Kernels* kernels, const Plane<T>& a, const Plane<T>& b, SumTile<T> sums, bool accumulate) {
+[[gnu::noinline]] void multiply_planes(const Kernels* kernels, const Plane<T>& a, const Plane<T>& b, SumTile<T> sums,
+                                       bool accumulate) {
   alignas(cache_line) T panel[panel_depth<T> * panel_rows];
   for (std::size_t at = 0; a.columns == 0 && !accumulate && at < a.rows * b.columns; ++at)
     sums.data[at / b.columns * sums.stride + at % b.columns] = 0;

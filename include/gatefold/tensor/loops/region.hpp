@@ -17,7 +17,7 @@ struct Region {
   Shape shape{0};
   std::ptrdiff_t strides[max_axes]{};  ///< in bytes
 
-  static Region row_major(const void* data, std::size_t value_bytes, const Shape& shape) {
+  [[gnu::noinline]] static Region row_major(const void* data, std::size_t value_bytes, const Shape& shape) {
     Region region{static_cast<std::byte*>(const_cast<void*>(data)), to_signed(value_bytes), shape};
     for (std::size_t axis = shape.rank, stride = value_bytes; axis-- > 0; stride *= shape.of[axis])
       region.strides[axis] = to_signed(stride);
@@ -27,7 +27,7 @@ struct Region {
   /// False for an optional argument that was left out.
   [[nodiscard]] bool present() const { return value_bytes != 0; }
 
-  [[nodiscard]] bool is_row_major() const {
+  [[nodiscard, gnu::noinline]] bool is_row_major() const {
     std::ptrdiff_t stride = value_bytes;
     for (std::size_t axis = shape.rank; axis-- > 0; stride *= to_signed(shape.of[axis])) {
       if (shape.of[axis] > 1 && strides[axis] != stride) return shape.count() == 0;
@@ -36,7 +36,8 @@ struct Region {
   }
 
   /// The place of value number `index` of the first `axes` axes, counted in row-major order without the axis `skipped`.
-  [[nodiscard]] std::byte* address(std::size_t index, std::size_t axes, std::size_t skipped = dynamic) const {
+  [[nodiscard, gnu::noinline]] std::byte* address(std::size_t index, std::size_t axes,
+                                                  std::size_t skipped = dynamic) const {
     std::ptrdiff_t offset = 0;
     for (std::size_t axis = axes; index != 0 && axis-- > 0;) {
       if (axis == skipped) continue;
@@ -47,12 +48,12 @@ struct Region {
   }
 
   /// Keeps `count` entries of an axis.
-  void narrow(std::size_t axis, std::size_t first, std::size_t count) {
+  [[gnu::noinline]] void narrow(std::size_t axis, std::size_t first, std::size_t count) {
     shape.of[axis] = count;
     if (shape.count() != 0) data += to_signed(first) * strides[axis];
   }
 
-  void insert_axis(std::size_t axis, std::size_t extent = 1, std::ptrdiff_t stride = 0) {
+  [[gnu::noinline]] void insert_axis(std::size_t axis, std::size_t extent = 1, std::ptrdiff_t stride = 0) {
     if (shape.rank == max_axes) fail<MismatchError>("an operation takes at most ", max_axes, " axes");
     for (std::size_t later = shape.rank++; later > axis; --later) {
       shape.of[later] = shape.of[later - 1];
@@ -62,7 +63,7 @@ struct Region {
     strides[axis] = stride;
   }
 
-  void remove_axis(std::size_t axis) {
+  [[gnu::noinline]] void remove_axis(std::size_t axis) {
     for (std::size_t later = axis + 1; later < shape.rank; ++later) strides[later - 1] = strides[later];
     shape = shape.without(axis);
   }
@@ -73,7 +74,7 @@ struct Region {
     insert_axis(axis, outer, strides[axis] * to_signed(inner));
   }
 
-  void swap_axes(std::size_t a, std::size_t b) {
+  [[gnu::noinline]] void swap_axes(std::size_t a, std::size_t b) {
     const Region old = *this;
     shape = shape.with(a, old.shape.of[b]).with(b, old.shape.of[a]);
     strides[a] = old.strides[b];
@@ -81,7 +82,7 @@ struct Region {
   }
 
   /// Repeats values to fill `target`, but for the last `kept` axes.
-  void broadcast(const Shape& target, std::size_t kept = 0) {
+  [[gnu::noinline]] void broadcast(const Shape& target, std::size_t kept = 0) {
     while (shape.rank < target.rank) insert_axis(0);
     for (std::size_t axis = 0; axis + kept < shape.rank; ++axis) {
       if (shape.of[axis] == 1) strides[axis] = 0;
@@ -91,7 +92,7 @@ struct Region {
 };
 
 /// Whether both have the same values in the same places.
-inline bool same_places(const Region& a, const Region& b) {
+[[gnu::noinline]] inline bool same_places(const Region& a, const Region& b) {
   bool same = a.data == b.data && a.value_bytes == b.value_bytes && a.shape.rank == b.shape.rank;
   for (std::size_t axis = 0; same && axis < a.shape.rank; ++axis)
     same = a.shape.of[axis] == b.shape.of[axis] && (a.shape.of[axis] == 1 || a.strides[axis] == b.strides[axis]);
@@ -103,7 +104,7 @@ struct Footprint {
   std::uintptr_t first;
   std::uintptr_t size;
 
-  Footprint(const Region& region, std::ptrdiff_t period)
+  [[gnu::noinline]] Footprint(const Region& region, std::ptrdiff_t period)
       : first(reinterpret_cast<std::uintptr_t>(region.data)), size(static_cast<std::uintptr_t>(region.value_bytes)) {
     for (std::size_t axis = 0; axis < region.shape.rank; ++axis) {
       if (period != 0 && region.strides[axis] % period == 0) continue;
@@ -115,7 +116,7 @@ struct Footprint {
 };
 
 /// False only if they share no byte. It tells apart slices that take turns, such as two ranges of columns.
-inline bool may_overlap(const Region& a, const Region& b) {
+[[gnu::noinline]] inline bool may_overlap(const Region& a, const Region& b) {
   if (!a.present() || !b.present() || a.shape.count() == 0 || b.shape.count() == 0) return false;
   const Footprint all_a(a, 0);
   const Footprint all_b(b, 0);
@@ -133,7 +134,7 @@ inline bool may_overlap(const Region& a, const Region& b) {
 }
 
 /// Whether two of its own values may lie in one place, as after broadcasting.
-inline bool may_repeat(const Region& region) {
+[[gnu::noinline]] inline bool may_repeat(const Region& region) {
   for (std::size_t axis = 0; axis < region.shape.rank; ++axis) {
     if (region.shape.of[axis] < 2) continue;
     std::ptrdiff_t inner = region.value_bytes;

@@ -1,11 +1,12 @@
-// The speed of the MoE decoder layer that examples/layer_from_tensors.hpp writes with tensor operations, as a share of
-// that of our own layer: f32, 128 rows. The two take turns, so that drift affects both alike.
+// The speed of the MoE decoder layer that layer_from_tensors.hpp writes with tensor operations, as a share of
+// that of our own layer: f32, 128 rows. The two take turns, so that drift affects both alike. It stands among the
+// examples so that the layer is compiled once.
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
 #include <vector>
 
-#include "../examples/layer_from_tensors.hpp"
+#include "layer_from_tensors.hpp"
 
 namespace gf = gatefold;
 
