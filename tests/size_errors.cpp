@@ -1,5 +1,6 @@
 // Sizes that must agree, and here do. size_errors_test.cmake compiles each case with 104 in the place of `second`.
 #include <gatefold/io.hpp>
+#include <gatefold/tensor.hpp>
 
 using namespace gatefold;
 
@@ -40,6 +41,13 @@ void operations(const Tensor<float, 2, 72>& rows) {
   top_k<second>(rows);                       // case
   split_heads<second>(rows);                 // case
   static_cast<void>(Input<second>(rows));    // case
+}
+
+void more_operations(Tensor<float, 2, 72>& rows, const Tensor<float, 72>& row, Tensor<float, 2, 104>& wide) {
+  static_cast<void>(rows * 2.0F + Tensor<float, second>());  // case
+  xt::noalias(rows) = Tensor<float, second>();               // case
+  reshape<second>(row);                                      // case
+  evaluate(rows, into(slice<1, 0, second>(wide)));           // case
 }
 
 void only_an_output_is_written(Tensor<float, 2, 72>& rows) {

@@ -84,7 +84,7 @@ TEST_CASE("the feed-forward networks follow their formulas, in mixed formats too
   FFN<72, 104, Activation::gelu> plain;
   seed(plain, 1);
   hidden = through(plain.up, doubles(x));
-  std::ranges::transform(hidden, hidden.begin(), gelu);
+  std::ranges::transform(hidden, hidden.begin(), test::gelu);
   CHECK(error_of(run(plain, x), through(plain.down, hidden)) < f32_error);
 }
 

@@ -56,7 +56,7 @@ void write_path_predictor(const std::filesystem::path& path, const std::string& 
   const std::string routers = detail::VersionedTensors(stored("trace-1"), detail::trace_format).text("routers");
   detail::SafetensorsWriter writer(path, specs,
                                    {{"gatefold_predictor", version}, {"kind", "path"}, {"routers", routers}});
-  for (const auto& [name, element, shape, whole] : specs) {
+  for (const auto& [name, element, shape, whole, dtype] : specs) {
     std::vector<float> values(shape.size() == 2 ? shape[0] * shape[1] : shape[0]);
     for (std::uint64_t place = std::accumulate(name.begin(), name.end(), 0U); float& value : values) {
       const float wave = static_cast<float>(place * place % 1009) / 504 - 1;

@@ -30,17 +30,15 @@ struct Scores {
   static constexpr std::size_t input_width = dynamic;
   static constexpr std::size_t output_width = dynamic;
 
-  Linear<dynamic, dynamic> map{40, 9};
+  Matrix<dynamic, dynamic> weight{9, 40};
+  Tensor1<> bias = drawn<Tensor1<>>({9}, 1);
 
-  static constexpr void visit(auto& visitor) { visitor("map", &Scores::map); }
-  [[nodiscard]] Sizes sizes() const { return map.sizes(); }
-
-  void plan(Plan& plan) const {
-    for (int result = 0; result < 2; ++result) plan.take_output(map);
-  }
+  static constexpr void visit(auto& visitor) { visitor("weight", &Scores::weight); }
+  [[nodiscard]] Sizes sizes() const { return {weight.columns(), weight.rows()}; }
+  void plan(Plan& plan) const { plan.take_rows(2 * weight.rows() + 16); }  // two results, each rounded up
 
   void forward(Input<dynamic> x, Output<dynamic> y, Pass pass) const {
-    softmax(linear(x, map, pass) * 2.0F, into(y, pass));
+    softmax(linear(x, weight, bias, pass) * 2.0F, into(y, pass));
   }
 };
 
@@ -142,11 +140,12 @@ TEST_CASE("linear takes a Matrix in every format, with scratch from a pass, a Sc
   for (const Format format : {Format::f32, Format::f16, Format::bf16, Format::q8, Format::q4}) {
     Scores layer;
     seed(layer, 1, format);
-    const auto weight = get_parameter(layer, "map.weight");
-    const Tensor2<> found = linear(x, layer.map);
+    const auto weight = get_parameter(layer, "weight");
+    const Tensor2<> found = linear(x, layer.weight, layer.bias);
+    Doubles expected = product(values_of(x), values_of(weight), 40);
+    for (std::size_t at = 0; at < expected.size(); ++at) expected[at] += layer.bias(at % 9);
     // Some formats round the inputs to 8 bits.
-    CHECK(error_of(values_of(found), product(values_of(x), values_of(weight), 40)) <
-          (format == Format::f32 ? f32_error : 0.02));
+    CHECK(error_of(values_of(found), expected) < (format == Format::f32 ? f32_error : 0.02));
 
     Scratch scratch(4096);
     Tensor2<> turned(9, 5);
@@ -154,13 +153,13 @@ TEST_CASE("linear takes a Matrix in every format, with scratch from a pass, a Sc
     const Tensor2<> columns = transposed(x);
     Session session{layer, {.threads = 1}};
     const std::size_t before = allocations();
-    linear(transpose<0, 1>(columns), layer.map.ref(), into(transpose<0, 1>(turned), scratch));
+    linear(transpose<0, 1>(columns), layer.weight.ref(layer.bias), into(transpose<0, 1>(turned), scratch));
     session.forward_into(x, scores);
     const std::size_t after = allocations();
     CHECK(after == before);
     CHECK(Numbers(transposed(turned)) == found);
     CHECK(error_of(values_of(scores.slice(0, 1)), softmax_of(values_of(evaluate(found.slice(0, 1) * 2.0F)))) <
           f32_error);
-    CHECK_REFUSED(MismatchError, "linear of (5, 9) and (9, 40)", linear(found, layer.map));
+    CHECK_REFUSED(MismatchError, "linear of (5, 9) and (9, 40)", linear(found, layer.weight));
   }
 }

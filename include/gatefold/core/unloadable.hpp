@@ -10,7 +10,7 @@
 
 #if defined(__GLIBCXX__) && defined(__ELF__) && defined(__PIC__) && !defined(__PIE__) && !defined(__clang__)
 asm(".irp name, _ZSt19piecewise_construct, _ZNSt15strong_ordering4lessE, _ZNSt15strong_ordering7greaterE, "
-    "_ZNSt8__detail11__synth3wayE, "
+    "_ZNSt8__detail11__synth3wayE, _ZSt7nullopt, "
     "_ZZNSt19_Sp_make_shared_tag5_S_tiEvE5__tag, _ZZNSt8__detail18__to_chars_10_implIjEEvPcjT_E8__digits, "
     "_ZZNSt8__detail18__to_chars_10_implImEEvPcjT_E8__digits, "
     "_ZZNSt8__detail10__to_charsImEESt15to_chars_resultPcS2_T_iE8__digits, "

@@ -125,6 +125,9 @@ auto top_k(const X& x, P&& place = {}) {
     rank_lanes(call, Axis, true, in, values, indices);
   };
   if constexpr (IsInto<P>) {
+    static_assert(std::is_reference_v<decltype(place.out)> ||
+                      (Borrows<decltype(place.out.values)> && Borrows<decltype(place.out.indices)>),
+                  "gatefold: into() is given a temporary TopK of tensors, so the result is lost; make it of views");
     fill(destination<T, V, known>(call, place.out.values, shape),
          destination<Index, Index, known>(call, place.out.indices, shape));
   } else {

@@ -45,6 +45,7 @@ template <std::same_as<float> T>
 void multiply_packed(Call& call, const Values<T>& x, const LinearRef& map, const Values<T>& out, const Pass* given) {
   if (map.adapter != nullptr && given == nullptr)
     fail<UnsupportedError>("linear needs a Pass for a layer with an adapter, which may take scratch from that");
+  call.check_apart(Region::row_major(map.bias.data, sizeof(T), Shape::from({map.bias.values().size()})), InPlace::no);
   const auto plain = [&](const Values<T>& values) {
     return values.codec.native && values.is_row_major() ? values : values_at<T>(call.take(values.shape, sizeof(T)));
   };

@@ -69,6 +69,7 @@ auto flat_reader(const E& x) {
 /// `x` must broadcast to the shape of `out`, and read it only in the place that is being written.
 template <class T, class E>
 void write_lazy(const Call& call, const E& x, const Values<T>& out) {
+  if (out.shape.count() == 0) return;
   if constexpr (is_plain<E>) {
     if (out.is_row_major() && ops::is_flat(x, out.shape.count())) {
       return fill_runs(call, out.flat(), [&](std::size_t, std::size_t first, std::size_t count, T* to) {
@@ -80,6 +81,7 @@ void write_lazy(const Call& call, const E& x, const Values<T>& out) {
   Call own(call.name, is_plain<E> ? call.work : call.work.for_worker(0), false);
   const auto& source = with_our_steppers(x);
   const std::span<const std::size_t> shape = out.shape.span();
+  static_cast<void>(source.stepper_begin(shape));  // an `xt::view` works out its strides at first use, unguarded
   fill_runs(own, out, [&](std::size_t lane, std::size_t first, std::size_t count, T* to) {
     auto stepper = source.stepper_begin(shape);
     const std::size_t last = shape.size() - 1;

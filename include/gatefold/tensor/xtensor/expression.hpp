@@ -28,6 +28,7 @@ concept Stored = Expression<E> && requires(E& e) {
   requires std::same_as<std::remove_cvref_t<decltype(*e.data())>, std::remove_const_t<T>>;
   { e.data() + e.data_offset() } -> std::convertible_to<T*>;
   e.strides();
+  requires std::is_pointer_v<decltype(e.storage().data())>;  // `xt::flatten` may have an iterator there
 };
 
 template <class E>
