@@ -146,6 +146,8 @@ TEST_CASE("sorting is stable, top_k and argmax agree with it, and scatter_add un
     CHECK(in_order);
     CHECK(Numbers(scatter_add<1>(Tensor3<>(x.shape()), order, sorted)) == x);
     CHECK(values_of(top_k<3, 1>(x).indices) == Doubles(order.data(), order.data() + 3));
+    const auto wide = top_k<3, 1>(evaluate<double>(x));  // which takes the heap, where floats take insertion
+    CHECK(values_of(wide.indices) == Doubles(order.data(), order.data() + 3));
     CHECK(argmax<1>(x)(0, 0) == order(0, 0, 0));
   }
 }

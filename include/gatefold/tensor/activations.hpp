@@ -2,11 +2,13 @@
 // `xt::tanh` and `xt::exp`.
 #pragma once
 
+#include <bit>
 #include <cmath>
 #include <concepts>
 #include <cstddef>
 #include <numbers>
 
+#include "../core/finite.hpp"
 #include "../kernels/table.hpp"
 #include "loops/apply.hpp"
 #include "loops/kernels.hpp"
@@ -23,7 +25,10 @@ T logistic(T x) {
 struct Relu {
   template <class T>
   static void run(const Call& /*call*/, T* values, std::size_t count) {
-    for (std::size_t at = 0; at < count; ++at) values[at] = values[at] < 0 ? 0 : values[at];
+    for (std::size_t at = 0; at < count; ++at) {
+      const BitsOf<T> kept = BitsOf<T>{values[at] < 0} - 1;  // g++ would make `?:` a branch, which it mispredicts
+      values[at] = std::bit_cast<T>(bits_of(values[at]) & kept);
+    }
   }
 };
 

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "../core/finite.hpp"
+#include "../kernels/top_k.hpp"
 #include "loops/apply.hpp"
 
 namespace gatefold {
@@ -60,7 +61,10 @@ struct Ranking {
   }
 
   [[nodiscard]] bool before(std::uint32_t a, std::uint32_t b) const {
-    return a < b ? !beats(values.get(b), values.get(a)) : beats(values.get(a), values.get(b));
+    const T of_a = values.get(a);
+    const T of_b = values.get(b);
+    if (of_a < of_b || of_a > of_b) return (of_a > of_b) == largest_first;
+    return a < b ? !beats(of_b, of_a) : beats(of_a, of_b);
   }
 
   [[gnu::noinline]] void sink(std::size_t place, std::size_t size) const {
@@ -73,12 +77,18 @@ struct Ranking {
 
   void run() const {
     const std::size_t kept = indices.size;
+    if constexpr (std::same_as<T, float>) {
+      if (largest_first && kept <= 32 && values.direct() && indices.direct())  // for so few, insertion is faster
+        return select_top({values.room(0, nullptr), values.size}, {&at(0), kept}, [](std::size_t) { return true; });
+    }
     for (std::size_t place = 0; place < kept; ++place) at(place) = static_cast<std::uint32_t>(place);
     for (std::size_t place = kept / 2; place-- > 0;) sink(place, kept);
     T last = values.get(at(0));
+    // One comparison settles most values. It is false for a NaN.
+    const auto is_behind = [falling = largest_first](T a, T b) { return falling ? a < b : a > b; };
     values.for_runs([&](const T* run, std::size_t first, std::size_t count) {
       for (std::size_t i = kept > first ? kept - first : 0; i < count; ++i) {
-        if (!beats(run[i], last)) continue;
+        if (is_behind(run[i], last) || !beats(run[i], last)) continue;
         at(0) = static_cast<std::uint32_t>(first + i);
         sink(0, kept);
         last = values.get(at(0));

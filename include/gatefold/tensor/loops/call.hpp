@@ -121,9 +121,36 @@ template <class T>
     in = in.flat();
     out = out.flat();
   }
-  fill_runs(call, out, [&](std::size_t lane, std::size_t first, std::size_t count, T* to) {
-    in.lane(lane, in.shape.rank - 1).copy_to(first, count, to);
-    change(to, count);
+  while (out.shape.rank < 2) {
+    in.insert_axis(0);
+    out.insert_axis(0);
+  }
+  // A task is a block of rows. Where a row's values lie far apart, as in a transpose, it takes a few of each row in
+  // turn, so that the next row finds its cache lines still there.
+  constexpr std::size_t block_rows = 16;
+  const std::size_t last = out.shape.rank - 1;
+  const bool scattered = magnitude(in.strides[last]) + magnitude(out.strides[last]) > to_signed(cache_line);
+  const std::size_t step = scattered ? 16 : run_size;
+  const std::size_t down = divide_up(out.shape.back(1), block_rows);
+  const std::size_t across = divide_up(out.shape.back(), run_size);
+  const std::size_t values = smaller(out.shape.back(1), block_rows) * smaller(out.shape.back(), run_size);
+  call.for_each(out.shape.count(0, last - 1) * down * across, values, [&](std::size_t task) {
+    T buffer[run_size];
+    const std::size_t row = task / across % down * block_rows;
+    const std::size_t lane = task / across / down * out.shape.back(1) + row;
+    const std::size_t rows = smaller(block_rows, out.shape.back(1) - row);
+    const std::size_t end = smaller((task % across + 1) * run_size, out.shape.back());
+    const Lane<T> corners[2] = {in.lane(lane, last), out.lane(lane, last)};
+    for (std::size_t first = task % across * run_size; first < end; first += step) {
+      const std::size_t count = smaller(step, end - first);
+      for (std::size_t at = 0; at < rows; ++at) {
+        const Lane<T> to = corners[1].shifted(to_signed(at) * out.strides[last - 1]);
+        T* room = to.room(first, buffer);
+        corners[0].shifted(to_signed(at) * in.strides[last - 1]).copy_to(first, count, room);
+        change(room, count);
+        to.write(first, count, room);
+      }
+    }
   });
 }
 

@@ -49,6 +49,8 @@ struct Lane {
   /// Whether it is a plain array of `T`.
   [[nodiscard]] bool direct() const { return codec->native && (stride == to_signed(sizeof(T)) || size == 1); }
 
+  [[nodiscard]] Lane shifted(std::ptrdiff_t bytes) const { return {data + bytes, stride, size, codec}; }
+
   /// Where to compute values from `first` on: in their own place, or else in `buffer`.
   T* room(std::size_t first, T* buffer) const { return direct() ? reinterpret_cast<T*>(data) + first : buffer; }
 
