@@ -123,7 +123,8 @@ class StoredNumber {
     /// It holds every whole number up to this.
     [[nodiscard]] std::uint64_t largest() const {
       if (kind == 'b' || kind == 'B') return kind == 'b' ? 256 : 1;
-      if (kind == 'F') return std::uint64_t{1} << (bytes == 2 ? 11U : (bytes == 4 ? 24U : 53U));
+      if (kind == 'F' && bytes == 2) return 2048;
+      if (kind == 'F') return std::uint64_t{1} << (bytes == 4 ? 24U : 53U);
       return std::numeric_limits<std::uint64_t>::max() >> (64 - 8 * bytes + (kind == 'I' ? 1 : 0));
     }
   };

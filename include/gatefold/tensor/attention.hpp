@@ -24,10 +24,10 @@ namespace detail::ops {
 
 /// The keys from `first` up to `end`.
 struct Seen {
-  std::size_t first;
+  std::size_t first = 0;
   std::size_t end;
 
-  Seen(const AttentionOptions& options, std::size_t query, std::size_t keys) : first(0), end(keys) {
+  Seen(const AttentionOptions& options, std::size_t query, std::size_t keys) : end(keys) {
     const std::size_t position = options.first_position + query;
     if (options.window != 0 && position >= options.window) first = smaller(position + 1 - options.window, keys);
     if (options.window != 0) end = smaller(position + options.window, end);
@@ -88,12 +88,14 @@ struct AttentionJob {
   bool boolean_mask;
   AttentionOptions options;
   const Kernels* kernels = nullptr;
+  T scale = 1;
 
   void run(const Call& call, Values<T> out) {
     check_options(call.name, options);
     if (out.shape.count() == 0) return;
     kernels = kernels_for<T>(call);
-    if (!options.scale) options.scale = q.shape.back() == 0 ? 1 : 1 / std::sqrt(static_cast<double>(q.shape.back()));
+    if (q.shape.back() != 0)
+      scale = static_cast<T>(options.scale.value_or(1 / std::sqrt(static_cast<double>(q.shape.back()))));
     if (out.shape.rank == 2) out.insert_axis(0);
     q.broadcast(out.shape, 2);
     k.broadcast(out.shape, 3);
@@ -149,12 +151,12 @@ struct AttentionJob {
     const std::size_t end = seen.end > key + first ? seen.end - key : first;
     for (std::size_t at = 0; at < first; ++at) row[at] = 0;
     for (std::size_t at = end; at < count; ++at) row[at] = 0;
-    scale_run(row + first, end - first, static_cast<T>(*options.scale));
+    scale_run(row + first, end - first, scale);
     if (mask.present()) {
       T buffer[block_keys];
       const T* given = Plane<T>::of(mask, head).row(query).read(key, count, buffer);
-      for (std::size_t at = first; at < end; ++at)
-        row[at] = !boolean_mask ? row[at] + given[at] : (given[at] != 0 ? row[at] : -infinity<T>);
+      for (std::size_t at = first; !boolean_mask && at < end; ++at) row[at] += given[at];
+      for (std::size_t at = first; boolean_mask && at < end; ++at) row[at] = given[at] != 0 ? row[at] : -infinity<T>;
     }
     return softmax_run(kernels, row + first, row + first, end - first);
   }

@@ -18,7 +18,8 @@ template <class V>
 std::string type_name() {
   if (std::same_as<V, bool>) return "bool";
   if (std::same_as<V, BFloat16>) return "bf16";
-  return concat(Real<V> ? "f" : (std::is_signed_v<V> ? "i" : "u"), 8 * sizeof(V));
+  if (Real<V>) return concat("f", 8 * sizeof(V));
+  return concat(std::is_signed_v<V> ? "i" : "u", 8 * sizeof(V));
 }
 
 template <class T>

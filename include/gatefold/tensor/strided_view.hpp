@@ -137,7 +137,8 @@ class StridedView : public xt::xcontainer<StridedView<T, Extents...>>,
   StridedView& operator=(const E& values) {
     static_cast<void>(detail::ops::checked<same_shape(detail::ops::stated<StridedView>, detail::ops::stated<E>)>());
     detail::check_shape("assignment to a view", shape_, detail::checked_shape(values));
-    return assign_xexpression(values);
+    assign_xexpression(values);
+    return *this;
   }
 
   /// @private

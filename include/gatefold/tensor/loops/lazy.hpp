@@ -19,7 +19,8 @@ template <class E>
 inline constexpr bool is_plain = xt::is_xscalar<E>::value || !Lazy<E>;
 
 template <class F, class... Operands>
-inline constexpr bool is_plain<xt::xfunction<F, Operands...>> = (is_plain<std::remove_cvref_t<Operands>> && ...);
+inline constexpr bool is_plain<xt::xfunction<F, Operands...>> =
+    std::conjunction_v<std::bool_constant<is_plain<std::remove_cvref_t<Operands>>>...>;
 
 /// Whether a value may depend on one of `out`, other than the one in its own place if `in_place` allows that.
 template <class E>
