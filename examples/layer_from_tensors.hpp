@@ -18,7 +18,7 @@ using Block = gf::PreNormBlock<gf::RMSNorm<width>, gf::Attention<width, heads>,
                                gf::MoE<gf::TopKRouter<width, experts, chosen>, gf::SwiGLU<width, 1024>>>;
 
 /// Enough for 128 rows, even if all choose the same expert.
-inline constexpr std::size_t scratch_bytes = std::size_t{4} << 20U;
+inline constexpr std::size_t scratch_bytes = std::size_t{5} << 20U;
 
 struct Layer {
   const Block& weights;
