@@ -56,8 +56,10 @@ void multiply_packed(Call& call, const Values<T>& x, const LinearRef& map, const
   state.work = call.work;
   state.work.kernels = kernels_for<T>(call);
   if (given == nullptr) {
-    const InputForm form = input_form(*state.work.kernels, map.packed());
-    const std::size_t rounded = form == InputForm::floats ? 0 : rows * input_bytes(form, map.inputs());
+    const Format format = map.packed().format;
+    const InputForm form = is_quantized(format) ? InputForm::quantized : InputForm::bf16;  // which some CPUs round to
+    const std::size_t rounded =
+        is_quantized(format) || format == Format::bf16 ? rows * input_bytes(form, map.inputs()) : 0;
     state.work.arena = call.room_for(arena_bytes<std::byte>(rounded) + arena_bytes<Partition>(1));
   }
   copy_values(call, x, from);
