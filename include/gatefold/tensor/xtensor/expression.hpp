@@ -14,6 +14,9 @@ namespace gatefold {
 template <bool Owns, class T, std::size_t... Extents>
 class BasicTensor;
 
+template <class T, std::size_t... Extents>
+class StridedView;
+
 namespace detail {
 
 template <class E>
@@ -25,6 +28,7 @@ concept Stored = Expression<E> && requires(E& e) {
   requires std::same_as<std::remove_cvref_t<decltype(*e.data())>, std::remove_const_t<T>>;
   { e.data() + e.data_offset() } -> std::convertible_to<T*>;
   e.strides();
+  requires std::is_pointer_v<decltype(e.storage().data())>;  // `xt::flatten` may have an iterator there
 };
 
 template <class E>
@@ -55,6 +59,12 @@ template <class E, class Shape>
 struct StaticShape<E, Shape> {
   static constexpr bool known = true;
   static constexpr auto extents = E::extents;
+};
+
+template <class T, std::size_t... Extents, class Shape>
+struct StaticShape<StridedView<T, Extents...>, Shape> {
+  static constexpr bool known = true;
+  static constexpr std::array<std::size_t, sizeof...(Extents)> extents{Extents...};
 };
 
 /// A `Tensor` or a `View`.
