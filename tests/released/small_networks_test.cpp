@@ -46,6 +46,8 @@ TEST_CASE("a layer with a step") {
   gf::set_parameter(layer, "taps", xt::xtensor<float, 2>{{1, 1}});
   CHECK(apart(gf::run(layer, std::vector<float>{1, 5, 3, 2}), std::vector{1, 5, 4, 3}) == 0);
 
+  CHECK(gf::softmax<0>(gf::Tensor<float, 2, 1>())(0, 0) == 0.5F);  // an axis is not taken for a row's width
+
   const gf::FixedRow<2> row(std::array{1e-30F, 1.0F});
   CHECK(gf::flush_tiny(row)[0] == 0);
   CHECK(gf::tanh(gf::slice<1, 1>(row))[0] == doctest::Approx(0.761594));

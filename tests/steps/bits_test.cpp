@@ -31,6 +31,29 @@ struct Doubled : Linear<4, 4> {
   void forward(Input<4> x, Output<4> y, Pass pass) const;
 };
 
+/// y = x + the index of its layer.
+struct Numbered {
+  static constexpr std::size_t input_width = 5;
+  static constexpr std::size_t output_width = 5;
+  static constexpr Traits<Numbered> traits{.step = true};
+
+  static void forward(Input<5> x, Output<5> y, Pass pass) {
+    for (std::size_t at = 0; at < x.size(); ++at) y.data()[at] = x.data()[at] + static_cast<float>(pass.layer());
+  }
+
+  FixedRow<5> step(const FixedRow<5>& x, Step& step) const { return step.forward(*this, x); }
+};
+
+/// Runs a layer through its step, whatever the session.
+template <class L>
+struct Stepped : L {
+  void forward(Input<5> x, Output<5> y, Pass pass) const { forward_by_steps<L>(*this, x, y, pass); }
+};
+
+// Values with gaps make no row.
+static_assert(std::constructible_from<FixedRow<2>, View<float, 2>> &&
+              !std::constructible_from<FixedRow<2>, xt::xtensor<float, 2>>);
+
 static_assert(detail::is_fixed_size<Remembering> && detail::is_fixed_size<Mixing> && !has_step<Doubled> &&
               !has_step<Stack<Linear<4, 4>, Doubled>> && !has_step<Linear<dynamic, 4>> &&
               has_step<Linear<1024, 1024>> && !detail::is_fixed_size<Linear<1024, 1024>>);
@@ -87,6 +110,19 @@ TEST_CASE("a session leaves fixed-size code where that would miss an option or a
   model.get<0>().mix.adapter = std::make_shared<AddOne>();
   check_bits(model, more, false);
   CHECK(!same_bits(through_table(model, more), plain));
+}
+
+TEST_CASE("a step knows its layer, and of a MoE layer's parts only the shared expert may have state") {
+  const std::vector<float> rows = noise(15, 6);
+  using Shared = MoE<TopKRouter<5, 2, 1>, Numbered, Leaky>;
+  check_bits(seeded<Stack<Numbered, Repeat<2, Numbered>, Shared>>(), rows);
+
+  const auto stepped = seeded<Stepped<Shared>>();
+  CHECK(same_bits(through_table(stepped, rows), run(stepped, rows, real_time())));
+
+  const auto stateful = seeded<MoE<TopKRouter<5, 2, 1>, Leaky>>();
+  Session session{stateful, real_time()};
+  CHECK_REFUSED(MismatchError, "cannot be part of an expert", in_steps(session, rows));
 }
 
 TEST_CASE("steps mix with calls of many rows, rewinds, forks, moves, batches and errors") {

@@ -55,6 +55,13 @@ TEST_CASE("steps allocate nothing, take no lock and make no system call") {
   CHECK(locks_in(work) == 0);
   CHECK(calls_the_system([] { std::this_thread::yield(); }));
   CHECK(!calls_the_system(work));
+
+  // A network without state has touched its scratch too. That is hundreds of pages here, and the stack may take a few.
+  const std::vector<float> in = noise(512UL * 12, 1);
+  std::vector<float> out(in.size());
+  Session(mixing, {.threads = 1}).forward_into(in, out, {});
+  Session fresh{mixing, {.threads = 1}};
+  CHECK(page_faults_in([&] { fresh.forward_into(in, out, {}); }) < 50);
 }
 
 TEST_CASE("subnormal input counts as zeros, and a state that fades away ends at zero") {

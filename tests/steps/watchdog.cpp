@@ -5,6 +5,7 @@
 #include <linux/seccomp.h>
 #include <pthread.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -33,6 +34,15 @@ std::size_t gatefold::test::locks_in(const std::function<void()>& work) {
   return locks - before;
 }
 
+std::size_t gatefold::test::page_faults_in(const std::function<void()>& work) {
+  rusage before{};
+  rusage after{};
+  getrusage(RUSAGE_THREAD, &before);
+  work();
+  getrusage(RUSAGE_THREAD, &after);
+  return static_cast<std::size_t>(after.ru_minflt - before.ru_minflt);
+}
+
 bool gatefold::test::calls_the_system(const std::function<void()>& work) {
   const pid_t child = fork();
   if (child == 0) {
@@ -55,6 +65,7 @@ bool gatefold::test::can_watch() {
 }
 #else
 bool gatefold::test::can_watch() { return false; }
+std::size_t gatefold::test::page_faults_in(const std::function<void()>& /*work*/) { return 0; }
 std::size_t gatefold::test::locks_in(const std::function<void()>& /*work*/) { return 0; }
 bool gatefold::test::calls_the_system(const std::function<void()>& /*work*/) { return true; }
 #endif

@@ -30,6 +30,7 @@ TEST_CASE("Eigen's matrices, blocks and maps go in and out without a copy") {
 #ifdef WITH_EIGEN
   Eigen::Matrix<float, 2, 3> matrix{{1, -2, 3}, {-4, 5, -6}};
   static_assert(std::same_as<decltype(as_view(matrix)), StridedView<float, 2, 3>>);
+  static_assert(!detail::RangeOf<decltype(matrix.row(0)), float> && !detail::RangeOf<decltype(matrix), float>);
   auto block = matrix.rightCols<2>();
   relu(block, into(block));
   CHECK(values_of(as_view(matrix)) == Doubles{1, 0, 3, -4, 5, 0});

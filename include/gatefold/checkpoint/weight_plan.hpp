@@ -48,8 +48,9 @@ class WeightPlan {
     for (const Slice& slice : slices) fit_shape(shapes.at(slice.tensor), slice, *files.find(slice.tensor), options);
     for (const auto& [name, tensor] : files.tensors()) {
       if (!shapes.contains(name) && !may_remain(name) && !starts_as_any(options.ignore, name)) {
-        fail<MismatchError>(shown(tensor.file), ": no parameter takes the tensor ", excerpt(name),
-                            "; if the model does not need it, name it in LoadOptions::ignore");
+        fail<MismatchError>(
+            shown(tensor.file), ": no parameter takes the tensor ", excerpt(name),
+            "; either the type lacks a part, or the model does not need it, and then name it in LoadOptions::ignore");
       }
     }
 

@@ -4,14 +4,27 @@
 #include <array>
 #include <concepts>
 #include <cstddef>
-#include <cstring>
+#include <iterator>
 #include <utility>
 
 #include "../core/error.hpp"
 #include "../kernels/native.hpp"
-#include "../tensor/shape.hpp"
+#include "../tensor/tensor.hpp"
 
 namespace gatefold {
+
+namespace detail {
+
+template <bool Owns, class T, std::size_t... Extents>
+void as_tensor(const BasicTensor<Owns, T, Extents...>&);
+
+template <class Values, class T>
+concept Gapless = RangeOf<Values, T> || requires(Values& values) {
+  detail::as_tensor(values);
+  { values.data() } -> std::convertible_to<T*>;
+};
+
+}  // namespace detail
 
 /// The widest `FixedRow`.
 inline constexpr std::size_t max_fixed_width = 1024;
@@ -37,17 +50,14 @@ class BasicFixedRow {
   /// The same number everywhere. So a number can stand beside a row in arithmetic.
   BasicFixedRow(float value) : BasicFixedRow(from_vectors([value](std::size_t) { return Vector(value); })) {}
 
-  /// A copy of a `Tensor`, `std::array` or `std::span`. Zeros follow if that is shorter. Throws `MismatchError` if it
-  /// is longer.
-  template <class Values>
-    requires requires(const Values& values) {
-      { values.data() } -> std::convertible_to<const float*>;
-    }
+  /// A copy of a `Tensor`, `View`, `std::array` or `std::span`. Zeros follow if that is shorter. Throws `MismatchError`
+  /// if it is longer.
+  template <detail::Gapless<const float> Values>
   explicit BasicFixedRow(const Values& values) {
-    const float* first = values.data();
+    const float* first = std::data(values);
     float padded[Width];
-    if (values.size() != Width) [[unlikely]] {
-      copy_part(first, values.size(), padded, Width);
+    if (std::size(values) != Width) [[unlikely]] {
+      copy_part(first, std::size(values), padded, Width);
       first = padded;
     }
 #pragma GCC unroll 12
@@ -56,12 +66,12 @@ class BasicFixedRow {
   }
 
   /// Writes the values there, or the first ones if it is shorter. Throws `MismatchError` if it is longer.
-  template <class Values>
+  template <detail::Gapless<float> Values>
   void copy_to(Values&& values) const {
-    float* first = values.data();
-    if (values.size() != Width) [[unlikely]] {
+    float* first = std::data(values);
+    if (std::size(values) != Width) [[unlikely]] {
       const BasicFixedRow copy = *this;
-      return copy_part(copy.floats(), values.size(), first, values.size());
+      return copy_part(copy.floats(), std::size(values), first, std::size(values));
     }
 #pragma GCC unroll 12
     for (std::size_t v = 0; v != whole; ++v) vectors[v].store_unaligned(first + v * lanes);

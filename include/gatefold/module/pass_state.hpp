@@ -79,13 +79,18 @@ struct PassState {
     fail<InputError>(owner_kind(type), " has one cache, but runs twice in a pass");
   }
 
+  [[noreturn]] static void refuse_some_rows(const void* type) {
+    fail<MismatchError>(owner_kind(type), " needs every row, so it cannot be part of an expert or a head, ",
+                        "or run through Step::forward");
+  }
+
   static const char* owner_kind(const void* type) {
     return type == nullptr ? "an attention layer" : "a layer with a State";
   }
 
   [[nodiscard]] std::size_t find_state(const void* owner, const void* type) const {
     const char* what = owner_kind(type);
-    if (!positions.empty()) fail<MismatchError>(what, " needs every row, so it cannot be part of an expert or a head");
+    if (!positions.empty()) refuse_some_rows(type);
     std::size_t index = 0;
     while (index < states.size() && (states[index].layer != owner || states[index].type != type)) ++index;
     if (index == states.size()) {

@@ -26,8 +26,16 @@ struct StateSlot {
 /// Searches for a layer's `State` in the sequence of that row. With `claim`, it must not have been used in the pass.
 void* state_of_row(const Pass& pass, std::size_t row, const void* layer, const StateType* type, bool claim);
 
+/// A row of a pass, and how far the stacks have come since the pass was where it is.
+struct RowPlace {
+  const Pass* pass;
+  std::size_t row;
+  std::size_t layer = 0;
+  bool inside_layer = false;
+};
+
 /// Calls `body` with a pass that has only that row.
-void with_row(const Pass& pass, std::size_t row, FunctionRef<void(Pass)> body);
+void with_row(const RowPlace& place, FunctionRef<void(Pass)> body);
 
 /// The weights that a core's L2 cache holds, and its L1 cache.
 inline constexpr std::size_t fixed_size_parameters = 256 << 10;
@@ -75,30 +83,58 @@ class Step {
  public:
   /// @private
   Step(const Pass& pass, std::size_t row, bool plain, std::span<const detail::StateSlot> known = {})
-      : pass_(&pass), row_(row), known_(known), plain_(plain) {}
+      : place_{&pass, row}, known_(known), plain_(plain) {}
 
   /// The layer's `State` in the sequence that the row continues. A layer may ask once in a step.
   template <class L>
   typename L::State& state(const L& layer) {
     using State = typename L::State;
     const detail::StateType* type = &detail::state_type<State>;
+    if (in_expert_) detail::PassState::refuse_some_rows(type);
     const std::size_t index = asked_++;
     if (index < known_.size() && known_[index].layer == &layer && known_[index].type == type) [[likely]]
       return *static_cast<State*>(known_[index].object);
     if (!known_.empty() && index >= known_.size()) detail::PassState::refuse_second_use(type);
-    return *static_cast<State*>(detail::state_of_row(*pass_, row_, &layer, type, known_.empty() && row_ == 0));
+    return *static_cast<State*>(
+        detail::state_of_row(*place_.pass, place_.row, &layer, type, known_.empty() && place_.row == 0));
   }
 
   /// Whether all weights are f32, and the session has no observer, `top_k` or masked expert.
   [[nodiscard]] bool is_plain() const { return plain_; }
 
-  /// Runs the `forward` of a layer without state on the row, for a case that its `step` does not cover.
+  /// Runs the `step` of a part of a stack whose first layer has that index there, as `forward_in_stack` does.
+  template <class L>
+  FixedRow<L::output_width> in_stack(const L& part, std::size_t index, const FixedRow<L::input_width>& x) {
+    const detail::RowPlace outside = place_;
+    place_.layer += outside.inside_layer ? 0 : index;
+    place_.inside_layer |= !traits_of<L>.stack;
+    const FixedRow<L::output_width> y = part.step(x, *this);
+    place_ = outside;
+    return y;
+  }
+
+  /// Runs the `step` of an expert. That is not given every row, so it throws `MismatchError` if it has a `State`.
+  template <class L>
+  FixedRow<L::output_width> as_expert(const L& expert, const FixedRow<L::input_width>& x) const {
+    Step own = *this;
+    own.in_expert_ = true;
+    return expert.step(x, own);
+  }
+
+  /// Calls `body(in, out, pass)` with the row as an `Input`, for a case that a `step` does not cover. Nothing in there
+  /// may have a `State`.
+  template <std::size_t Out, std::size_t In, class Body>
+  FixedRow<Out> through_pass(const FixedRow<In>& x, const Body& body) const {
+    // NOLINTNEXTLINE(readability-non-const-parameter): the body writes through it
+    return with_pass<Out>(x, [body](const FixedRow<In>& in, float* out, Pass pass) {
+      body(Input<In>(in.floats(), 1), Output<Out>(out, 1), pass);
+    });
+  }
+
+  /// The same with a layer's `forward`.
   template <class L>
   FixedRow<L::output_width> forward(const L& layer, const FixedRow<L::input_width>& x) const {
-    // NOLINTNEXTLINE(readability-non-const-parameter): the layer writes through it
-    return with_pass<L::output_width>(x, [&layer](const FixedRow<L::input_width>& in, float* out, Pass pass) {
-      layer.forward(Input<L::input_width>(in.floats(), 1), Output<L::output_width>(out, 1), pass);
-    });
+    return through_pass<L::output_width>(x, [&layer](auto in, auto out, Pass pass) { layer.forward(in, out, pass); });
   }
 
   /// @private
@@ -106,22 +142,23 @@ class Step {
   FixedRow<Out> with_pass(const In& x, const Body& body) const {
     const In in = x;  // so that only the copies need a place in memory
     FixedRow<Out> out;
-    run_slowly(*pass_, row_, in, out.floats(), body);
+    run_slowly(*place_.pass, place_.row, place_.layer, place_.inside_layer, in, out.floats(), body);
     return FixedRow<Out>::from_vectors([&](std::size_t v) { return out.vectors[v]; });
   }
 
  private:
+  // Its arguments are plain values, so that the step itself needs no place in memory either.
   template <class In, class Body>
-  [[gnu::cold, gnu::noinline]] static void run_slowly(const Pass& pass, std::size_t row, const In& in, float* out,
-                                                      Body body) {
-    detail::with_row(pass, row, [&](Pass own) { body(in, out, own); });
+  [[gnu::cold, gnu::noinline]] static void run_slowly(const Pass& pass, std::size_t row, std::size_t layer,
+                                                      bool inside_layer, const In& in, float* out, Body body) {
+    detail::with_row({&pass, row, layer, inside_layer}, [&](Pass own) { body(in, out, own); });
   }
 
-  const Pass* pass_;
-  std::size_t row_;
+  detail::RowPlace place_;
   std::span<const detail::StateSlot> known_;  // in the order of `visit`, which is nearly always the order of use
   std::size_t asked_ = 0;
   bool plain_;
+  bool in_expert_ = false;
 };
 
 /// Whether so many rows of this pass are faster through the `step` of `L` than through its `forward`, with the same
@@ -170,10 +207,13 @@ void forward_by_steps(const L& layer, RowSpan<const float> x, RowSpan<float> y, 
   fail<MismatchError>("a layer with a State is given more rows than the pass has");
 }
 
-[[gnu::cold]] GATEFOLD_INLINE void detail::with_row(const Pass& pass, std::size_t row, FunctionRef<void(Pass)> body) {
-  const std::uint64_t position = pass.position(row);
-  Pass own = pass;
+[[gnu::cold]] GATEFOLD_INLINE void detail::with_row(const RowPlace& place, FunctionRef<void(Pass)> body) {
+  const std::size_t row = place.row;
+  Pass own = *place.pass;
+  const std::uint64_t position = own.position(row);
   PassState& state = state_of(own);
+  state.layer += state.inside_layer ? 0 : place.layer;
+  state.inside_layer |= place.inside_layer;
   state.positions = {&position, 1};
   state.tokens = state.tokens.empty() ? state.tokens : state.tokens.subspan(row, 1);
   state.token_types = state.token_types.empty() ? state.token_types : state.token_types.subspan(row, 1);

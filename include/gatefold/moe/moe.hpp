@@ -43,7 +43,7 @@ class MoE : public Counted<MoE<R, Expert, Shared>> {
   static constexpr Traits<MoE> traits{
       .kind = "MoE",
       .row_wise = traits_of<R>.row_wise && traits_of<Expert>.row_wise && traits_of<Shared>.row_wise,
-      .step = has_step<R> && has_step<Expert> && has_step<Added> && traits_of<Expert>.row_wise};
+      .step = has_step<R> && has_step<Expert> && has_step<Added>};
 
   R router;                                       ///< chooses the experts
   Experts<Expert, R::experts, R::top_k> experts;  ///< a range with `size` and `operator[]`
@@ -79,18 +79,25 @@ class MoE : public Counted<MoE<R, Expert, Shared>> {
 
   /// See `Traits::step`.
   FixedRow<output_width> step(const FixedRow<input_width>& x, Step& step) const {
-    if (bank || !step.is_plain()) return step.forward(*this, x);
-    const Choice<R::top_k> choice = router.step(x, step);
-    FixedRow<output_width> y;
-#pragma GCC unroll 2
-    for (std::size_t slot = 0; slot < R::top_k; ++slot) {
-      if (choice.is_used(slot)) y = add_scaled(y, experts[choice.experts[slot]].step(x, step), choice.weights[slot]);
-    }
-    if constexpr (Layer<Shared>) y = y + shared.step(x, step);
+    const FixedRow<output_width> y = mix(x, step);
+    if constexpr (Layer<Shared>) return y + shared.step(x, step);
     return y;
   }
 
  private:
+  FixedRow<output_width> mix(const FixedRow<input_width>& x, Step& step) const {
+    if (bank || !step.is_plain())
+      return step.through_pass<output_width>(x, [this](auto in, auto out, Pass pass) { mix(in, out, pass); });
+    const Choice<R::top_k> choice = router.step(x, step);
+    FixedRow<output_width> y;
+#pragma GCC unroll 2
+    for (std::size_t slot = 0; slot < R::top_k; ++slot) {
+      if (choice.is_used(slot))
+        y = add_scaled(y, step.as_expert(experts[choice.experts[slot]], x), choice.weights[slot]);
+    }
+    return y;
+  }
+
   void mix(const Input<input_width>& x, RowSpan<float> y, Pass pass) const {
     pass.begin_work("router");
     if (pass.observer() != nullptr) pass.observer()->on_router_input(pass.layer(), x);

@@ -67,7 +67,7 @@ class Repeat : public Counted<Repeat<Count, L>> {
   /// See `Traits::step`.
   FixedRow<width> step(const FixedRow<width>& x, Step& step) const {
     FixedRow<width> row = x;
-    for (const L& layer : layers_) row = layer.step(row, step);
+    for (std::size_t index = 0; const L& layer : layers_) row = step.in_stack(layer, index++ * depth_of(layer), row);
     return row;
   }
 
@@ -133,15 +133,15 @@ class Stack : public Counted<Stack<Parts...>> {
   void forward(Input<input_width> x, Output<output_width> y, Pass pass) const { forward_from<0>(0, x, y, pass); }
 
   /// See `Traits::step`.
-  FixedRow<output_width> step(const FixedRow<input_width>& x, Step& step) const { return step_from<0>(x, step); }
+  FixedRow<output_width> step(const FixedRow<input_width>& x, Step& step) const { return step_from<0>(0, x, step); }
 
  private:
   template <std::size_t Index>
-  FixedRow<output_width> step_from(const FixedRow<Part<Index>::input_width>& x, Step& step) const {
+  FixedRow<output_width> step_from(std::size_t layer, const FixedRow<Part<Index>::input_width>& x, Step& step) const {
     if constexpr (Index == last) {
-      return get<Index>().step(x, step);
+      return step.in_stack(get<Index>(), layer, x);
     } else {
-      return step_from<Index + 1>(get<Index>().step(x, step), step);
+      return step_from<Index + 1>(layer + depth_of(get<Index>()), step.in_stack(get<Index>(), layer, x), step);
     }
   }
 

@@ -26,7 +26,7 @@ namespace gatefold::detail {
     steps_->rows.resize(plan().kept_input != 0 ? plan().margin * model.input.width : 0);
     steps_->states.resize(sequence_.states.size());
   }
-  if (plan().context != endless || model.input.vocabulary != 0 || sequence_.states.empty()) return;
+  if (plan().context != endless || model.input.vocabulary != 0) return;
   // This is a stream of rows, whose caller may have a deadline.
   for (const auto& state : sequence_.states) state->commit();
   commit_scratch();

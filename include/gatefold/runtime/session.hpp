@@ -37,12 +37,6 @@ struct Feed {
   Feed(std::initializer_list<T> values) : view(values) {}
 };
 
-template <class Range, class T>
-concept RangeOf = !Expression<Range> && requires(Range& range) {
-  { std::data(range) } -> std::convertible_to<T*>;
-  std::size(range);
-};
-
 template <class Model>
 struct FeedOf {
   using type = Feed<Token>;

@@ -185,8 +185,9 @@ class PackedModel {
     for (const Json* all : {&entries, &settings}) {
       for (const auto& [name, entry] : all->get_ref<const Json::object_t&>()) {
         if (used.contains(name) || inventory.structure.is_users(name) || starts_as_any(options.ignore, name)) continue;
-        fail<MismatchError>(file_.subject(), ": the type has no ", all == &entries ? "parameter " : "setting ",
-                            excerpt(name), "; if the model does not need it, name it in LoadOptions::ignore");
+        fail<MismatchError>(
+            file_.subject(), ": the type has no ", all == &entries ? "parameter " : "setting ", excerpt(name),
+            "; either the type lacks a part, or the model does not need it, and then name it in LoadOptions::ignore");
       }
     }
     return {std::move(fills), bytes};

@@ -161,9 +161,11 @@ FixedRow<Width> flush_tiny(const FixedRow<Width>& x) {
       [&](std::size_t v) { return detail::simd::flush_below<detail::Native>(x.vectors[v], 0x1p-64F); });
 }
 
+// The rest deduce `Arch`, so that the axis in a tensor's `softmax<0>(x)` is not taken for a row's width.
+
 /// exp(x) / Σ exp(x).
-template <std::size_t Width>
-FixedRow<Width> softmax(const FixedRow<Width>& x) {
+template <std::size_t Width, class Arch>
+FixedRow<Width> softmax(const BasicFixedRow<Width, Arch>& x) {
   namespace simd = detail::simd;
   if constexpr (FixedRow<Width>::count == 1) {
     return FixedRow<Width>::from_vectors([&](std::size_t) {
@@ -175,8 +177,9 @@ FixedRow<Width> softmax(const FixedRow<Width>& x) {
 }
 
 /// weight · x / sqrt(mean(x²) + epsilon).
-template <std::size_t Width>
-FixedRow<Width> rms_norm(const FixedRow<Width>& x, std::type_identity_t<FixedValues<Width>> weight, double epsilon) {
+template <std::size_t Width, class Arch>
+FixedRow<Width> rms_norm(const BasicFixedRow<Width, Arch>& x, std::type_identity_t<FixedValues<Width>> weight,
+                         double epsilon) {
   const float* weights = detail::norm_weights(weight);
   return detail::through_kernel(x, [&](const float* in, float* out) {
     detail::simd::rms_norm<detail::Native>(in, weights, static_cast<float>(epsilon), out, Width);
@@ -184,8 +187,8 @@ FixedRow<Width> rms_norm(const FixedRow<Width>& x, std::type_identity_t<FixedVal
 }
 
 /// weight · (x - mean(x)) / sqrt(variance(x) + epsilon) + bias. The bias may be `{}`.
-template <std::size_t Width>
-FixedRow<Width> layer_norm(const FixedRow<Width>& x, std::type_identity_t<FixedValues<Width>> weight,
+template <std::size_t Width, class Arch>
+FixedRow<Width> layer_norm(const BasicFixedRow<Width, Arch>& x, std::type_identity_t<FixedValues<Width>> weight,
                            std::type_identity_t<FixedValues<Width>> bias, double epsilon) {
   const float* weights = detail::norm_weights(weight);
   const FixedRow<Width> y = detail::through_kernel(x, [&](const float* in, float* out) {
@@ -195,8 +198,8 @@ FixedRow<Width> layer_norm(const FixedRow<Width>& x, std::type_identity_t<FixedV
 }
 
 /// `Count` values from `First` on.
-template <std::size_t First, std::size_t Count, std::size_t Width>
-FixedRow<Count> slice(const FixedRow<Width>& x) {
+template <std::size_t First, std::size_t Count, std::size_t Width, class Arch>
+FixedRow<Count> slice(const BasicFixedRow<Width, Arch>& x) {
   static_assert(First + Count <= Width, "gatefold: a slice leaves its row");
   constexpr std::size_t lanes = detail::simd::lanes<detail::Native>;
   return FixedRow<Count>::from_vectors([&](std::size_t v) {
@@ -212,8 +215,8 @@ FixedRow<Count> slice(const FixedRow<Width>& x) {
 }
 
 /// `Count` pieces of equal width, as PyTorch's `chunk` gives: `auto [a, b] = gf::split<2>(x)`.
-template <std::size_t Count, std::size_t Width>
-std::array<FixedRow<Width / Count>, Count> split(const FixedRow<Width>& x) {
+template <std::size_t Count, std::size_t Width, class Arch>
+auto split(const BasicFixedRow<Width, Arch>& x) {
   detail::check_divides<Count, Width>();
   return [&]<std::size_t... Index>(std::index_sequence<Index...>) {
     return std::array{slice<Index*(Width / Count), Width / Count>(x)...};

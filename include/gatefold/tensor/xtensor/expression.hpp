@@ -4,6 +4,7 @@
 #include <array>
 #include <concepts>
 #include <cstddef>
+#include <ranges>
 #include <tuple>
 #include <type_traits>
 #include <utility>
@@ -21,6 +22,11 @@ namespace detail {
 
 template <class E>
 concept Expression = xt::is_xexpression<E>::value;
+
+/// A plain range whose values of the type `T` follow each other. xtensor's and Eigen's may have gaps.
+template <class Range, class T>
+concept RangeOf = !Expression<Range> && std::ranges::contiguous_range<Range> && std::ranges::sized_range<Range> &&
+                  std::convertible_to<decltype(std::ranges::data(std::declval<Range&>())), T*>;
 
 /// An xtensor expression whose values lie in memory as `T`, if perhaps with gaps.
 template <class E, class T>
