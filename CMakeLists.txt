@@ -11,7 +11,7 @@ if(PROJECT_IS_TOP_LEVEL)
   option(GATEFOLD_BUILD_EXAMPLES "Build the example programs" ON)
   option(GATEFOLD_BUILD_BENCHMARKS "Build the benchmarks" ON)
   option(GATEFOLD_WERROR "Treat warnings in the tests, examples and benchmarks as errors" OFF)
-  option(GATEFOLD_CHECK_BENCHMARKS "Compile the benchmarks without optimisation, only to see that they build" OFF)
+  option(GATEFOLD_QUICK "Compile the benchmarks and the examples without optimisation, only to check them" OFF)
   option(GATEFOLD_SANITIZE "Build with AddressSanitizer and UBSan, for this CPU's path alone; needs clang" OFF)
   option(GATEFOLD_FUZZ "The same, and add the program fuzz" OFF)
   if(NOT GATEFOLD_BUILD_TESTS AND NOT GATEFOLD_BUILD_EXAMPLES AND NOT GATEFOLD_BUILD_BENCHMARKS)
@@ -102,6 +102,8 @@ endif()
 
 # For code that leaves its heavy work to the library. g++ takes twice as long to optimise it in full.
 set(light_optimisation $<$<AND:$<CONFIG:Release>,$<CXX_COMPILER_ID:GNU>>:-O1>)
+
+set(quick $<$<BOOL:${GATEFOLD_QUICK}>:-O0>)
 
 gatefold_add_library(gatefold_compiled TEXT ${one_path})
 target_link_libraries(gatefold_compiled PRIVATE gatefold_warnings)

@@ -1,6 +1,4 @@
-if(GATEFOLD_CHECK_BENCHMARKS)
-  add_compile_options(-O0)
-endif()
+add_compile_options(${quick})
 
 add_joined_programs(joined_benchmarks text_models long_context short_sessions schema_filter streaming large_model scaling
   own_layers layers_benchmark limits)

@@ -58,7 +58,8 @@ gatefold_model_type(test_cases CHECKPOINT fixtures/checkpoints/granitemoe NAME G
 
 add_library(test_main OBJECT main.cpp)
 target_link_libraries(test_main PUBLIC test_settings)
-add_executable(gatefold_tests kernels/emulated_test.cpp support/allocations.cpp)
+# The linker keeps the first copy of an inline function. With the library's objects first, that is the optimised one.
+add_executable(gatefold_tests $<TARGET_OBJECTS:gatefold_compiled> kernels/emulated_test.cpp support/allocations.cpp)
 target_link_libraries(gatefold_tests PRIVATE test_cases tiny_models test_main)
 set_source_files_properties(kernels/emulated_test.cpp PROPERTIES COMPILE_DEFINITIONS XSIMD_WITH_EMULATED=1
   COMPILE_OPTIONS $<$<NOT:$<CXX_COMPILER_ID:MSVC>>:-fwrapv>)  # as real lanes do
@@ -91,7 +92,7 @@ endif()
 if(NOT GATEFOLD_SANITIZE AND NOT GATEFOLD_FUZZ AND CMAKE_SYSTEM_NAME STREQUAL "Linux")
   add_library(consumer_code OBJECT consumer/main.cpp)
   target_link_libraries(consumer_code PUBLIC gatefold_compiled gatefold_warnings)
-  target_compile_options(consumer_code PRIVATE -O0 -DWITH_TEXT)
+  target_compile_options(consumer_code PRIVATE -O0 -DWITH_TEXT -DXTENSOR_USE_XSIMD)  # as Conan's xtensor does
   add_executable(consumer)
   add_library(plugin MODULE)
   target_link_libraries(consumer PRIVATE consumer_code)

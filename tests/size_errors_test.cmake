@@ -28,8 +28,9 @@ foreach(case IN LISTS cases)
   string(REPLACE "@" ";" wrong "${wrong}")
   string(REPLACE "${case}" "${wrong}" text "${source}")
   string(REGEX REPLACE "[^\n]*@" "" text "${text}")
-  if(case MATCHES "^static_assert")
-    # g++ stops only when it meets a second error. Without one it goes on to instantiate the library's pending templates.
+  if(NOT case MATCHES "Input<|noalias")
+    # g++ stops only when it meets a second error. Without one it goes on to instantiate the library's pending templates,
+    # which only those cases need.
     string(APPEND text "static_assert(false);\n")
   endif()
   file(WRITE "${folder}/case.cpp" "${text}")
@@ -37,7 +38,7 @@ foreach(case IN LISTS cases)
                   WORKING_DIRECTORY "${directory}" ERROR_VARIABLE output)
 
   # The error's own line, and the note under it that gives the values of the failed comparison.
-  string(REGEX MATCH "error: [^\n]*(\n [^\n]*)*(\n[^\n]*note: [^\n]*(reduces|evaluates) to[^\n]*)?" first "${output}")
+  string(REGEX MATCH "error: [^\n]*(\n [^\n]*|\n[^\n]*expansion of[^\n]*)*(\n[^\n]*note: [^\n]*(reduces|evaluates) to[^\n]*)?" first "${output}")
   if(case MATCHES "DecoderShape" AND first MATCHES "gatefold: this family has no use for")
     continue()
   elseif(case MATCHES "Output" AND first MATCHES "gatefold: a view of const values")

@@ -1,6 +1,7 @@
 // The widest tiles and the AMX path on any CPU: 16 emulated lanes, and the matrix unit in plain C++.
 #include <doctest/doctest.h>
 
+#include <gatefold/kernels/fixed_size.hpp>
 #include <gatefold/kernels/gemm/product.hpp>
 
 #include "support/kernels.hpp"
@@ -134,4 +135,19 @@ TEST_CASE("the AMX tiles for bf16 follow the formula, in any batch") {
     Packed(amx, Format::bf16, noise(33 * columns, 3), columns).check_product(amx, noise(19 * columns, 4));
     CHECK((PlainUnit::dots > 0 && PlainUnit::shapes.palette == 0));
   }
+}
+
+TEST_CASE("a fixed-size product of 16 lanes gives the bits of the tiles") {
+  Kernels wide = find_kernels();
+  wide.product[static_cast<std::size_t>(Format::f32)] = simd::multiply_f32<Wide>;
+  const auto check = [&]<std::size_t Rows, std::size_t Columns> {
+    const Packed packed(wide, Format::f32, noise(Rows * Columns, 5), Columns);
+    const std::vector<float> input = noise(Columns, 6);
+    simd::Floats<Wide> found[divide_up(Rows, 16)];
+    simd::multiply_fixed<Wide, divide_up(Rows, 16), simd::FixedInput{Columns}>(
+        reinterpret_cast<const float*>(packed.matrix.data), input.data(), found);
+    CHECK(same_bits(std::span(reinterpret_cast<const float*>(found), Rows), packed.times(wide, input)));
+  };
+  check.operator()<37, 9>();
+  check.operator()<200, 259>();
 }

@@ -87,7 +87,7 @@ class MoE : public Counted<MoE<R, Expert, Shared>> {
  private:
   FixedRow<output_width> mix(const FixedRow<input_width>& x, Step& step) const {
     if (bank || !step.is_plain())
-      return step.through_pass<output_width>(x, [this](auto in, auto out, Pass pass) { mix(in, out, pass); });
+      return step.through_pass<output_width>(x, [this](auto in, auto out, Pass pass) { this->mix(in, out, pass); });
     const Choice<R::top_k> choice = router.step(x, step);
     FixedRow<output_width> y;
 #pragma GCC unroll 2
