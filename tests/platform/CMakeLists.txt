@@ -4,6 +4,7 @@ project(platform LANGUAGES CXX)
 
 set(FOLDERS core kernels tensor CACHE STRING "Folders of tests/, except text")
 option(CORE_ONLY "Leave out the consumer, and the code for files" OFF)
+set(SUITE_LINKER "" CACHE STRING "A command that links the suite, but not the consumer")
 set(PART io CACHE STRING "")
 cmake_path(GET CMAKE_CURRENT_SOURCE_DIR PARENT_PATH tests)
 option(INSTALLED "Find gatefold's package, and not its checkout" OFF)
@@ -20,6 +21,9 @@ else()
 endif()
 
 set(CMAKE_UNITY_BUILD OFF)  # it is for the library
+if(SUITE_LINKER)
+  set(CMAKE_CXX_LINK_EXECUTABLE "${SUITE_LINKER} <LINK_FLAGS> <OBJECTS> -o <TARGET> <LINK_LIBRARIES>")
+endif()
 find_package(doctest CONFIG REQUIRED)
 include("${tests}/support/units.cmake")
 add_executable(suite "${tests}/main.cpp" "${tests}/support/allocations.cpp")
