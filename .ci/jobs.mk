@@ -10,6 +10,8 @@ $(filter-out build tools,$(checks)): tools
 $(after_build): build
 # It builds other programs in the same folder, so nothing else may be using that.
 typed-programs: $(after_build)
+# These keep the other core busy meanwhile.
+each-header conan: $(after_build)
 
 # The `+` lets the build share the pool's cores.
 build:

@@ -28,7 +28,7 @@ foreach(case IN LISTS cases)
   string(REPLACE "@" ";" wrong "${wrong}")
   string(REPLACE "${case}" "${wrong}" text "${source}")
   string(REGEX REPLACE "[^\n]*@" "" text "${text}")
-  if(NOT case MATCHES "Input<|noalias")
+  if(NOT case MATCHES "Input<|noalias|evaluate")
     # g++ stops only when it meets a second error. Without one it goes on to instantiate the library's pending templates,
     # which only those cases need.
     string(APPEND text "static_assert(false);\n")

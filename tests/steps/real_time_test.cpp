@@ -56,12 +56,16 @@ TEST_CASE("steps allocate nothing, take no lock and make no system call") {
   CHECK(calls_the_system([] { std::this_thread::yield(); }));
   CHECK(!calls_the_system(work));
 
-  // A network without state has touched its scratch too. That is hundreds of pages here, and the stack may take a few.
-  const std::vector<float> in = noise(512UL * 12, 1);
+  // An endless session has touched its scratch, even without state. One with a context does so as it goes.
+  constexpr std::size_t rows = 2048;
+  const std::vector<float> in = noise(rows * 12, 1);
   std::vector<float> out(in.size());
-  Session(mixing, {.threads = 1}).forward_into(in, out, {});
-  Session fresh{mixing, {.threads = 1}};
-  CHECK(page_faults_in([&] { fresh.forward_into(in, out, {}); }) < 50);
+  const auto faults_with = [&](std::size_t context) {
+    Session session{mixing, {.context = context, .chunk = rows, .threads = 1}};
+    return page_faults_in([&] { session.forward_into(in, out, {}); });
+  };
+  const std::size_t untouched = faults_with(rows);
+  CHECK(faults_with(endless) < untouched / 2);
 }
 
 TEST_CASE("subnormal input counts as zeros, and a state that fades away ends at zero") {
