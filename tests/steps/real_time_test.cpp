@@ -61,7 +61,8 @@ TEST_CASE("steps allocate nothing, take no lock and make no system call") {
   const std::vector<float> in = noise(rows * 12, 1);
   std::vector<float> out(in.size());
   const auto faults_with = [&](std::size_t context) {
-    Session session{mixing, {.context = context, .chunk = rows, .threads = 1}};
+    Observer idle;  // since steps take no scratch
+    Session session{mixing, {.context = context, .chunk = rows, .threads = 1, .observer = &idle}};
     return page_faults_in([&] { session.forward_into(in, out, {}); });
   };
   const std::size_t untouched = faults_with(rows);

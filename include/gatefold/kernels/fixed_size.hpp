@@ -103,7 +103,7 @@ bool select_distinct(const Floats<A>* scores, std::uint32_t* indices, float* val
   return true;
 }
 
-/// An input of `Channels * Taps` columns, where column `channel * Taps + tap` is `x[channel + tap * Stride]`.
+/// An input of `channels * taps` columns, where column `channel * taps + tap` is `x[channel + tap * stride]`.
 struct FixedInput {
   std::size_t channels;
   std::size_t taps = 1;
@@ -111,12 +111,11 @@ struct FixedInput {
 };
 
 /// Adds the products of some columns to the sums of `Vectors` vectors of an f32 matrix's rows: the even columns to
-/// `even`, and the odd ones to `odd`. Either may be null, which leaves those out.
+/// `even`, and the odd ones to `odd`. Either may be null, which leaves those out. Prefetching the weights gains
+/// 2% on Zen 3 where they come from the L3 cache, and loses 5% where they come from L2.
 template <class A, std::size_t Vectors, FixedInput In>
 void add_columns(const float* panel, const float* x, auto even, auto odd) {
   constexpr std::size_t columns = In.channels * In.taps;
-  // A whole panel of 64 columns is seldom alone in the L1 cache. Prefetching it gains 3% on Zen 3.
-  constexpr bool beyond_l1 = Vectors * lanes<A> >= panel_rows && columns >= 64;
   const auto add = [&](auto sums, const float* weights, const float* input) {
     if constexpr (!std::is_null_pointer_v<decltype(sums)>) {
       const Floats<A> value(*input);
@@ -132,8 +131,6 @@ void add_columns(const float* panel, const float* x, auto even, auto odd) {
 #pragma GCC unroll 32
     for (std::size_t column = 0; column < Count * In.taps; ++column) {
       const float* input = channels + column / In.taps + column % In.taps * In.stride;
-      if constexpr (beyond_l1)
-        Prefetcher<A>{reinterpret_cast<std::uintptr_t>(weights + column * panel_rows) + 4096, 0}.next();
       column % 2 == 0 ? add(even, weights + column * panel_rows, input)
                       : add(odd, weights + column * panel_rows, input);
     }
