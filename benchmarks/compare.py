@@ -24,7 +24,8 @@ def peer_of(engine: Engine) -> str:
 
 def compare(args: argparse.Namespace, file: Path, depth: int) -> tuple[list[report.Speed], dict[str, float]]:
     """The speeds, and each program's peak memory at its most frugal setting."""
-    ours = engines.gatefold(args.bin, args.threads, args.simd)
+    packed = args.packed[args.files.index(file)] if args.packed else None
+    ours = engines.gatefold(args.bin, args.threads, args.simd, packed)
     peers = [*engines.ik_llama_cpp(args.ik, args.threads), *engines.llama_cpp(args.llama, args.threads)]
     trials = {peer: peer.run(file, depth) for peer in peers}
     works = trials[peers[0]].speeds
@@ -39,9 +40,11 @@ def compare(args: argparse.Namespace, file: Path, depth: int) -> tuple[list[repo
 
     settings = {name: [trials[peer] for peer in peers if peer_of(peer) == name] for name in map(peer_of, peers)}
     roofline = Roofline(file)
+    if packed:
+        roofline.use_sizes_of(packed)
     speeds = [
         report.Speed(
-            file=file.stem,
+            file=f"{packed.stem} against {file.stem}" if packed else file.stem,
             work=work,
             ours=[runs[ours].speeds[work] for runs in rounds],
             best=[max(runs[rival].speeds[work] for rival in rivals) for runs in rounds],
@@ -61,6 +64,8 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--bin", type=Path, required=True, help="the folder of gatefold's bench, score and limits")
     parser.add_argument("--llama", type=Path, required=True, help="the folder of llama-bench and llama-perplexity")
     parser.add_argument("--ik", type=Path, required=True, help="the folder of ik's llama-bench and llama-sweep-bench")
+    parser.add_argument("--packed", type=Path, nargs="+", default=[], help="what gatefold runs in place of each file")
+    parser.add_argument("--calibrated", type=Path, nargs="+", default=[], help="further packed files for --kl-base")
     parser.add_argument("--out", type=Path, default=Path(), help="the folder for the results")
     parser.add_argument("--threads", type=int, default=os.cpu_count())
     parser.add_argument("--rounds", type=int, default=5, help="0 measures only the quality")
@@ -68,13 +73,16 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--simd", help="forces one of gatefold's paths")
     parser.add_argument("--title", default="Tokens a second", help="of the chart")
     parser.add_argument("--kl-base", type=Path, help="llama-perplexity's --kl-divergence-base of the f32 model")
-    parser.add_argument("--folder", type=Path, help="the model's Hugging Face folder, from which q8 and q4 are made")
+    parser.add_argument("--folder", type=Path, help="the model's Hugging Face folder, from which q8 to q3 are made")
     args = parser.parse_args()
     if (args.kl_base is None) != (args.folder is None):
         parser.error("--kl-base and --folder go together")
+    if args.packed and len(args.packed) != len(args.files):
+        parser.error("--packed needs one file for each GGUF file")
     if args.depth < 0 or args.depth % engines.PREFILL != 0:
         parser.error(f"--depth must be a multiple of {engines.PREFILL}")
-    for path in (*args.files, args.bin / "bench", args.bin / "limits", args.llama, args.ik, args.kl_base, args.folder):
+    files = (*args.files, *args.packed, *args.calibrated)
+    for path in (*files, args.bin / "bench", args.bin / "limits", args.llama, args.ik, args.kl_base, args.folder):
         if path is not None and not path.exists():
             parser.error(f"{path} does not exist")
     return args
@@ -93,7 +101,8 @@ def main() -> None:
         report.draw(speeds, args.title, args.out / "comparison.svg")
     if args.kl_base:
         theirs = [divergence.of_llama_cpp(args.llama, file, args.kl_base, args.threads) for file in args.files]
-        text += report.quality_table([*divergence.of_gatefold(args.bin, args.folder, args.kl_base), *theirs])
+        ours = divergence.of_gatefold(args.bin, args.folder, args.calibrated, args.kl_base)
+        text += report.quality_table([*ours, *theirs])
     (args.out / "comparison.md").write_text(text, encoding="utf-8")
     print(text, end="")
 

@@ -13,6 +13,8 @@ import numpy as np
 from engines import PREFILL, execute
 from safetensors.numpy import load_file
 
+FORMATS = ("q8", "q8_32", "q4", "q3")
+
 
 @dataclass
 class Quality:
@@ -31,27 +33,29 @@ def of_llama_cpp(programs: Path, file: Path, base: Path, threads: int) -> Qualit
     return Quality(f"llama.cpp, {file.stem}", file.stat().st_size / 1e6, float(found[1]), float(found[2]))
 
 
-def log_probabilities(programs: Path, model: Path, weights: str, tokens: np.ndarray) -> np.ndarray:
-    """Of the second half of the positions, but the last."""
+def log_probabilities(programs: Path, model: tuple[object, ...], tokens: np.ndarray) -> np.ndarray:
+    """Of the second half of the positions, but the last. `model` is the flags that load it."""
     with tempfile.TemporaryDirectory() as folder:
         ids, out = Path(folder, "ids.txt"), Path(folder, "logits.safetensors")
         ids.write_text(" ".join(map(str, tokens)), encoding="ascii")
-        execute(programs / "score", "--model", model, "--weights", weights, "--ids", ids, "--out", out)
+        execute(programs / "score", *model, "--ids", ids, "--out", out)
         logits = load_file(out)["logits"][PREFILL // 2 : -1].astype(np.float64)
     logits -= logits.max(axis=1, keepdims=True)
     return logits - np.log(np.exp(logits).sum(axis=1, keepdims=True))
 
 
-def of_gatefold(programs: Path, model: Path, base: Path) -> Iterator[Quality]:
+def of_gatefold(programs: Path, folder: Path, packed: list[Path], base: Path) -> Iterator[Quality]:
     context, _, chunks = np.fromfile(base, np.int32, count=3, offset=8)
     if context != PREFILL:
         sys.exit(f"{base} has chunks of {context} tokens; expected {PREFILL}")
-    found: dict[str, list[float]] = {"q8": [], "q4": []}
+    models: dict[str, tuple[object, ...]] = {name: ("--model", folder, "--weights", name) for name in FORMATS}
+    models |= {file.stem: ("--model", file) for file in packed}
+    found: dict[str, list[float]] = {name: [] for name in models}
     for tokens in np.fromfile(base, np.int32, count=context * chunks, offset=20).reshape(chunks, context):
-        exact = log_probabilities(programs, model, "f32", tokens)
-        for weights, values in found.items():
-            values.extend((np.exp(exact) * (exact - log_probabilities(programs, model, weights, tokens))).sum(axis=1))
-    for weights, values in found.items():
-        output, _ = execute(programs / "bench", "--model", model, "--weights", weights, "-p", 1, "-n", 0)
+        exact = log_probabilities(programs, ("--model", folder, "--weights", "f32"), tokens)
+        for name, values in found.items():
+            values.extend((np.exp(exact) * (exact - log_probabilities(programs, models[name], tokens))).sum(axis=1))
+    for name, values in found.items():
+        output, _ = execute(programs / "bench", *models[name], "-p", 1, "-n", 0)
         error = statistics.stdev(values) / len(values) ** 0.5
-        yield Quality(f"gatefold, {weights}", json.loads(output)["weight_bytes"] / 1e6, statistics.mean(values), error)
+        yield Quality(f"gatefold, {name}", json.loads(output)["weight_bytes"] / 1e6, statistics.mean(values), error)

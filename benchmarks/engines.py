@@ -49,11 +49,11 @@ def execute(*command: object, log: bool = False) -> tuple[str, float]:
     return logged if log else result.stdout, int(kilobytes) * 1024 / 1e6
 
 
-def gatefold(programs: Path, threads: int, simd: str | None) -> Engine:
-    """With the f16 cache that the peers have."""
+def gatefold(programs: Path, threads: int, simd: str | None, packed: Path | None = None) -> Engine:
+    """With the f16 cache that the peers have. It runs `packed`, if that is given, in place of their file."""
 
     def run(file: Path, depth: int) -> Run:
-        command = [programs / "bench", "--model", file, "--threads", threads, "--cache", "f16", "-d", depth]
+        command = [programs / "bench", "--model", packed or file, "--threads", threads, "--cache", "f16", "-d", depth]
         command += ["--simd", simd] if simd else []
         output, megabytes = execute(*command, "-p", PREFILL, "-n", DECODE, "-r", 1)
         result = json.loads(output)

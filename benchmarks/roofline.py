@@ -1,5 +1,6 @@
 """The most tokens a second that a machine's limits allow for a GGUF file."""
 
+import json
 from pathlib import Path
 
 from engines import DECODE, Work
@@ -35,6 +36,20 @@ class Roofline:
         channels = number("block_count") * number("attention.key_length", number("embedding_length") // heads)
         self.cache_bytes = 2 * 2 * channels * number("attention.head_count_kv", heads)  # f16 keys and values
         self.attention_operations = 2 * 2 * channels * heads
+        self.used = used
+
+    def use_sizes_of(self, packed: Path) -> None:
+        """For the same model in one of gatefold's own formats."""
+        with packed.open("rb") as file:
+            header = json.loads(file.read(int.from_bytes(file.read(24)[16:], "little")))
+        sizes = {name: entry["bytes"] for name, entry in header["parameters"].items()}
+        if "head.weight" in sizes:
+            del sizes["embedding.weight"]
+        experts = sum(size for name, size in sizes.items() if ".experts." in name)
+        read_bytes = sum(sizes.values()) - (1 - self.used) * experts
+        self.all_bytes *= read_bytes / self.read_bytes
+        self.read_bytes = read_bytes
+        self.peak = "4"  # without VNNI, they all sum in 16 bits
 
     def tokens_a_second(self, work: Work, limits: dict[str, float]) -> float:
         """Decoding is bound by reading. A prefill is bound by that or by arithmetic; it counts every expert as read."""

@@ -94,6 +94,9 @@ prints("^perplexity" score ${m} --text text --weights q4)
 set(rounded "${out}")
 prints("^$" pack ${m} --weights q4 --out model.packed)
 prints("^${rounded}$" score --model model.packed --text text)
+prints("^$" pack ${m} --weights q3 --calibrate text --calibration-tokens 40 --out calibrated.packed)
+prints("perplexity" score --model calibrated.packed --text text)
+refuses("needs --weights q6, q4 or q3" pack ${m} --calibrate text --out calibrated.packed)
 prints("." generate --model "${fixtures}/gguf/granitemoe-00001-of-00003.gguf" --prompt fox --max-tokens 9)
 
 prints("by sigma\n +layer +0 +0.5 +chance.*\n +1 +1.000 +0.[0-9]+ +0.300" stability ${m} --text marked --sigma 0,0.5 --samples 3

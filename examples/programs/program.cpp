@@ -40,7 +40,8 @@ Program::Program(const std::string& name, const std::string& description)
   flags.option_defaults()->always_capture_default();
   flags.add_option("--model", folder_, "The checkpoint's folder, or a GGUF or packed file (default: GATEFOLD_MODEL)")
       ->required(folder_.empty());
-  flags.add_option("--weights", weights_, "The weight format: f32, f16, bf16, q8, q6 or q4 (default: as stored)");
+  flags.add_option("--weights", weights_,
+                   "The weight format: f32, f16, bf16, q8, q6, q4, q3, q8_32, q6_32 or q4_32 (default: as stored)");
   flags.add_option("--threads", threads_, "The number of threads; 0 uses every available CPU")->check(is_count);
   flags.add_option("--cache", cache_, "The KV cache's format: f32, f16 or q8");
   flags.add_option("--simd", simd_, "A SIMD path, such as avx2 (default: the fastest)");
@@ -95,8 +96,9 @@ CLI::Option* Program::add_comparison_flags() {
 }
 
 gf::AnyModel Program::load(const std::filesystem::path& path, const std::string& weights,
-                           const gf::ExpertPlace& experts) const {
-  gf::LoadOptions options{.threads = threads_, .experts = experts, .progress = progress_bar("loading")};
+                           const gf::ExpertPlace& experts, const gf::Calibration& calibration) const {
+  gf::LoadOptions options{
+      .threads = threads_, .experts = experts, .progress = progress_bar("loading"), .calibration = calibration};
   if (!weights.empty()) options.weights = gf::parse_format(weights);
   if (streams()) {
     gf::StreamOptions stream = stream_;
@@ -112,6 +114,10 @@ gf::AnyModel Program::load(const std::filesystem::path& path, const std::string&
 }
 
 gf::AnyModel Program::load(const gf::ExpertPlace& experts) const { return load(folder_, weights_, experts); }
+
+gf::AnyModel Program::load_as(const std::string& weights, const gf::Calibration& calibration) const {
+  return load(folder_, weights, {}, calibration);
+}
 
 std::optional<gf::AnyModel> Program::load_baseline(const gf::AnyModel& model) const {
   if (flags.count("--baseline") == 0) return std::nullopt;

@@ -33,6 +33,9 @@ class Program {
 
   [[nodiscard]] gf::AnyModel load(const gf::ExpertPlace& experts = {}) const;
 
+  /// The same, with other weights than those of --weights.
+  [[nodiscard]] gf::AnyModel load_as(const std::string& weights, const gf::Calibration& calibration = {}) const;
+
   /// The model to compare with, if the flags ask for one.
   [[nodiscard]] std::optional<gf::AnyModel> load_baseline(const gf::AnyModel& model) const;
 
@@ -53,10 +56,11 @@ class Program {
   [[nodiscard]] bool streams() const { return flags.count("--expert-memory") != 0; }
 
   [[nodiscard]] const std::filesystem::path& checkpoint() const { return folder_; }
+  [[nodiscard]] const std::string& weights() const { return weights_; }
 
  private:
   [[nodiscard]] gf::AnyModel load(const std::filesystem::path& path, const std::string& weights,
-                                  const gf::ExpertPlace& experts = {}) const;
+                                  const gf::ExpertPlace& experts = {}, const gf::Calibration& calibration = {}) const;
 
   std::filesystem::path folder_;
   std::string weights_;

@@ -1,8 +1,9 @@
-// How stable a router is, and what its experts are worth. Needs nlohmann-json.
+// How stable a router is, what its experts are worth, and how best to round its weights. Needs nlohmann-json.
 #pragma once
 
 #include "core/begin_headers.inc"
 //
+#include "analysis/calibrate.hpp"
 #include "analysis/divergence.hpp"
 #include "analysis/jaccard.hpp"
 #include "analysis/report_formats.hpp"

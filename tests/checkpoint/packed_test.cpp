@@ -59,7 +59,7 @@ TEST_CASE_FIXTURE(PackedGranite, "q4 keeps the sensitive matrices in q6, and rou
     if (parameter.shape.size() != 2) continue;
     INFO(parameter.name);
     const auto has = [&](const char* word) { return parameter.name.find(word) != std::string::npos; };
-    const Format others = has("experts") || has("query") ? Format::q4 : Format::q6;
+    const Format others = has("experts") ? Format::q4 : Format::q6;
     CHECK(parameter.format == (has("router") ? Format::bf16 : others));
   }
 }
@@ -154,6 +154,8 @@ TEST_CASE("files of version 1 open") {
     const double step = detail::is_quantized(*parameter.format) ? 1.0 / detail::coding_of(*parameter.format).zero : 0;
     CHECK(error_of(get_parameter(stored, parameter.name), get_parameter(exact, parameter.name)) <= step);
   }
+  CHECK(same_logits(load<TinyGranite>(folder / "granitemoe-q4-1.packed", {.weights = Format::q4}), stored));
+  CHECK(list_parameters(stored).front().format == Format::q6_32);
   CHECK(stored.layers[1].attention.scale == exact.layers[1].attention.scale);
 }
 
@@ -171,9 +173,9 @@ TEST_CASE_FIXTURE(PackedGranite, "a packed file that does not fit, or is damaged
   CHECK_REFUSED(MismatchError, "using Model = gatefold::", load<TinyLlama>(file));
   replace("GATEFOLD", "GATEFOLD\x03");
   CHECK_REFUSED(UnsupportedError, "format version 3", load_tiny(file));
-  replace(R"("q6")", R"("q7")");
+  replace("q6_256", "q7_256");
   CHECK_REFUSED(UnsupportedError, "unknown format", load_tiny(file));
-  replace(R"("q6")", R"("q8")");
+  replace("q6_256", "q8_256");
   CHECK_REFUSED(FileError, "an extent that does not fit", load_tiny(file));
   replace("[331,40]", "[331,41]");
   CHECK_REFUSED(MismatchError, "embedding.weight has the shape (331, 40)", load_tiny(file));

@@ -2,7 +2,9 @@
 #include <doctest/doctest.h>
 
 #include <gatefold/kernels/fixed_size.hpp>
+#include <gatefold/kernels/gemm/amx_spans.hpp>
 #include <gatefold/kernels/gemm/product.hpp>
+#include <gatefold/kernels/quant/span_inputs.hpp>
 
 #include "support/kernels.hpp"
 
@@ -99,7 +101,7 @@ struct PlainUnit {
 
 Kernels with_product(void (*product)(const Product&)) {
   Kernels kernels = find_kernels();
-  kernels.product[static_cast<std::size_t>(Format::q8)] = product;
+  kernels.block_product = product;
   return kernels;
 }
 
@@ -108,7 +110,7 @@ Kernels with_product(void (*product)(const Product&)) {
 TEST_CASE("the AMX tiles follow the formula, and give the bits of the 16-lane tiles") {
   const Kernels amx = with_product(simd::multiply_bytes_on_amx<Wide, PlainUnit>);
   const Kernels plain = with_product(simd::multiply_quantized<Wide>);
-  for (const Format format : {Format::q8, Format::q4, Format::q8_0, Format::q4_k, Format::q6_k, Format::iq4_nl}) {
+  for (const Format format : {Format::q8_32, Format::q4_32, Format::q8_0, Format::q4_k, Format::q6_k, Format::iq4_nl}) {
     const std::size_t columns = coding_of(format).scales == Scales::stepped ? 512 : 288;
     const Packed packed = Packed::of_random_bits(format, 33, columns);
     const std::vector<float> inputs = noise(31 * columns, 4);  // two full tiles, and one of 7
@@ -120,6 +122,26 @@ TEST_CASE("the AMX tiles follow the formula, and give the bits of the 16-lane ti
     CHECK(error_of(all, product(packed.as_seen(amx, inputs), doubles(packed.values()), columns)) < f32_error);
     CHECK(same_bits(packed.times(plain, inputs), all));
     const std::size_t fewer = 28;  // leaves 4 to the vectors
+    CHECK(same_bits(packed.times(amx, std::span(inputs).first(fewer * columns)), std::span(all).first(fewer * 33)));
+  }
+}
+
+TEST_CASE("the AMX tiles for spans follow the formula, and give the bits of the 16-lane tiles") {
+  Kernels amx = find_kernels();
+  amx.span_product = simd::multiply_spans_on_amx<Wide, PlainUnit>;
+  amx.quantize_spans = simd::InputRounding<Wide>::run;
+  Kernels plain = amx;
+  plain.span_product = simd::multiply_spans<Wide>;
+  for (const auto& [format, columns] : {std::pair{Format::q8, 288U}, {Format::q4, 320U}}) {  // odd and even last spans
+    const Packed packed(amx, format, noise(std::size_t{33} * columns, 3), columns);
+    const std::vector<float> inputs = noise(std::size_t{39} * columns, 4);  // two full tiles, and one of 7
+    PlainUnit::dots = 0;
+    const std::vector<float> all = packed.times(amx, inputs);
+    INFO(name_of(format));
+    CHECK((PlainUnit::dots > 0 && PlainUnit::shapes.palette == 0));
+    CHECK(error_of(all, product(packed.as_seen(amx, inputs), doubles(packed.values()), columns)) < f32_error);
+    CHECK(same_bits(packed.times(plain, inputs), all));
+    const std::size_t fewer = 20;  // leaves 4 to the vectors
     CHECK(same_bits(packed.times(amx, std::span(inputs).first(fewer * columns)), std::span(all).first(fewer * 33)));
   }
 }

@@ -22,7 +22,26 @@ std::vector<float> extreme_blocks(std::size_t count, std::uint64_t seed, float s
   return values;
 }
 
-constexpr Format rounded_formats[] = {Format::q8, Format::q6, Format::q4};
+constexpr Format span_formats[] = {Format::q8, Format::q6, Format::q4, Format::q3};
+constexpr Format rounded_formats[] = {Format::q8_32, Format::q6_32, Format::q4_32};
+
+/// Twelve even terms are as good as normal.
+std::vector<float> normal_noise(std::size_t count) {
+  std::vector<float> values = noise(count, 4, 0.02F);
+  for (std::uint64_t term = 5; term < 16; ++term)
+    std::ranges::transform(values, noise(count, term, 0.02F), values.begin(), std::plus());
+  return values;
+}
+
+double relative_squared_error(const std::vector<float>& rounded, const std::vector<float>& exact) {
+  double errors = 0;
+  double squares = 0;
+  for (std::size_t at = 0; at < exact.size(); ++at) {
+    errors += std::pow(rounded[at] - exact[at], 2);
+    squares += std::pow(exact[at], 2);
+  }
+  return errors / squares;
+}
 
 }  // namespace
 
@@ -36,7 +55,8 @@ TEST_CASE("the paths of this run") {
 
 TEST_CASE("a product is the sum of its stored values, and the same for a token in any batch") {
   on_each_path([](const Kernels& kernels) {
-    for (const Format format : {Format::f32, Format::f16, Format::bf16, Format::q8, Format::q6, Format::q4}) {
+    for (const Format format : formats_from(Format::f32)) {
+      if (!is_ours(format)) break;
       for (const auto [rows, columns] : {std::array<std::size_t, 2>{1, 1}, {5, 3}, {32, 64}, {47, 33}, {72, 331}}) {
         Packed(kernels, format, noise(rows * columns, 1), columns).check_product(kernels, noise(19 * columns, 2));
       }
@@ -44,8 +64,8 @@ TEST_CASE("a product is the sum of its stored values, and the same for a token i
   });
 }
 
-TEST_CASE("so is one with any bits of any quantised format") {
-  for (const Format format : formats_from(Format::q8)) {
+TEST_CASE("so is one with any bits of any format with a scale for each block") {
+  for (const Format format : formats_from(Format::q8_32)) {
     const std::size_t columns = coding_of(format).scales == Scales::stepped ? 512 : 288;
     const Packed packed = Packed::of_random_bits(format, 37, columns);
     on_each_path([&](const Kernels& kernels) { packed.check_product(kernels, noise(19 * columns, 3)); });
@@ -73,24 +93,16 @@ TEST_CASE("each format keeps weights to its precision") {
     CHECK(error_of(Packed(kernels, Format::bf16, weights, 75).values(), weights) <= 0x1p-8);
     for (const Format format : rounded_formats) {
       // A rotated block's largest value is about 2.3 deviations, and rounding errs by a step over the root of 12.
-      const std::vector<float> rounded = Packed(kernels, format, weights, 75).values();
-      double errors = 0;
-      double squares = 0;
-      for (std::size_t at = 0; at < weights.size(); ++at) {
-        errors += std::pow(rounded[at] - weights[at], 2);
-        squares += std::pow(weights[at], 2);
-      }
-      CHECK(std::sqrt(errors / squares) <= 1.1 * 2.3 / std::sqrt(12) / coding_of(format).zero);
+      const double error = relative_squared_error(Packed(kernels, format, weights, 75).values(), weights);
+      CHECK(std::sqrt(error) <= 1.1 * 2.3 / std::sqrt(12) * step_of(format));
     }
   });
 }
 
-TEST_CASE("our formats have less error than scaling each block by its largest weight, and much less with outliers") {
+TEST_CASE(
+    "formats of blocks have less error than scaling each block by its largest weight, and much less with outliers") {
   for (const auto& [outlier, share] : {std::pair{1.0F, 0.9}, {30.0F, 0.5}}) {
-    std::vector<float> weights = noise(std::size_t{64} * 256, 4, 0.02F);
-    for (std::uint64_t term = 5; term < 16; ++term) {  // twelve terms are as good as normal
-      std::ranges::transform(weights, noise(weights.size(), term, 0.02F), weights.begin(), std::plus());
-    }
+    std::vector<float> weights = normal_noise(std::size_t{64} * 256);
     for (std::size_t at = 7; at < weights.size(); at += 32) weights[at] *= outlier;
     for (const Format format : rounded_formats) {
       const std::vector<float> ours = Packed(find_kernels(), format, weights, 256).values();
@@ -124,9 +136,47 @@ TEST_CASE("rotated sums do not saturate, whatever the signs and sizes") {
   });
 }
 
+TEST_CASE("spans of every length round normal weights about as well as their levels can, with outliers too") {
+  // For q4 and q3 these are Lloyd and Max's least errors, and otherwise a twelfth of the squared step.
+  const double least[] = {1 / (12 * 37.0 * 37), 1 / (12 * 10.5 * 10.5), 0.0095, 0.0345};
+  for (const std::size_t columns : {32U, 96U, 160U, 224U, 448U}) {
+    std::vector<float> weights = normal_noise(32 * columns);
+    for (std::size_t at = 7; at < weights.size() / 2; at += columns) weights[at] *= 100;
+    for (const Format format : span_formats) {
+      INFO(name_of(format), " with ", columns, " columns");
+      const std::vector<float> rounded = Packed(find_kernels(), format, weights, columns).values();
+      CHECK(relative_squared_error(rounded, weights) < 1.1 * least[span_coding_index(format)]);
+      // Rounding must not shrink them: the nearest levels of q3 would, by 3.5%.
+      const double kept = product(doubles(rounded), doubles(weights), weights.size())[0] /
+                          product(doubles(weights), doubles(weights), weights.size())[0];
+      CHECK(std::abs(kept - 1) < 0.003);
+    }
+  }
+}
+
+TEST_CASE("a span's sums do not overflow where weights and inputs are parallel, and at the ends of their ranges") {
+  std::vector<float> rows = extreme_blocks(6, 100, 1);
+  const auto add_rotated = [&](auto value_of) {
+    float block[block_columns];
+    for (std::size_t c = 0; c < block_columns; ++c) block[c] = value_of(c);
+    hadamard(block);
+    std::ranges::transform(block, rotation_signs, std::back_inserter(rows), std::multiplies());
+  };
+  for (const float sign : {1.0F, -1.0F}) {
+    for (const std::size_t count : {1U, 2U, 3U, 6U, 32U})
+      add_rotated([&](std::size_t c) { return c < count ? sign : 0; });
+  }
+  std::vector<float> large = rows;
+  for (float& value : large) value *= 1e20F;
+  on_each_path([&](const Kernels& kernels) {
+    for (const Format format : span_formats) Packed(kernels, format, rows, block_columns).check_product(kernels, large);
+  });
+}
+
 TEST_CASE("our formats pass on zeros and what is not a number, and refuse weights beyond their scales") {
   on_each_path([](const Kernels& kernels) {
-    for (const Format format : rounded_formats) {
+    for (const Format format : formats_from(Format::q8)) {
+      if (!is_ours(format)) break;
       CHECK(Packed(kernels, format, std::vector<float>(40), 40).times(kernels, noise(40, 1)) == std::vector{0.0F});
       const Packed packed(kernels, format, noise(40, 7), 40);
       const Packed spare(format, 1, 40);
@@ -136,7 +186,7 @@ TEST_CASE("our formats pass on zeros and what is not a number, and refuse weight
         inputs[at] = at % 3 == 0 ? INFINITY : NAN;
         CHECK_FALSE(std::isfinite(packed.times(kernels, inputs)[0]));
         CHECK_FALSE(pack_panel(kernels, format, inputs.data(), 1, 40, spare.memory.data()));
-        inputs[at] = 1e7F;
+        inputs[at] = has_spans(format) ? 1e17F : 1e7F;
         CHECK_FALSE(pack_panel(kernels, format, inputs.data(), 1, 40, spare.memory.data()));
         inputs[at] = 0;
       }

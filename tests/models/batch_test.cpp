@@ -193,6 +193,14 @@ TEST_CASE("an endless session whose ring has come round is forked and restored")
   CHECK(same_bits(wider.forward(noise(32, 2)), expected));
 }
 
+TEST_CASE("a saved session of version 1 is computed anew for a format that has changed since") {
+  const auto model = load<TinyGranite>(checkpoint("granitemoe"), {.weights = Format::q8});
+  const SessionOptions options{.cache = Format::f16};
+  Session session{model, options};
+  load_session(session, std::filesystem::path(GATEFOLD_FIXTURES) / "sessions/granitemoe-1.safetensors");
+  CHECK(same_bits(session.forward({4}), Session(model, options).forward({1, 2, 3, 4})));
+}
+
 TEST_CASE("a saved session of version 1 opens, and is refused by what it does not fit") {
   const auto file = std::filesystem::path(GATEFOLD_FIXTURES) / "sessions/granitemoe-1.safetensors";
   auto model = load<TinyGranite>(checkpoint("granitemoe"), as_f32());

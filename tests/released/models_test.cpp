@@ -190,6 +190,14 @@ TEST_CASE_FIXTURE(WithGranite, "0.1: streaming and traces") {
   CHECK((rates.experts == 10 && rates.lru == rates.belady && rates.forecast == rates.belady));
 }
 
+TEST_CASE("calibration") {
+  const std::filesystem::path folder = fixture("checkpoints/granitemoe");
+  const std::vector<Tokens> samples{{1, 2, 3, 4}, {5, 6, 7}};
+  const gf::Calibration calibration = gf::calibrate(gf::open(folder), samples, gf::CalibrationOptions{});
+  const gf::AnyModel model = gf::open(folder, {.weights = gf::Format::q4, .calibration = calibration});
+  CHECK(apart(gf::run(model, samples[0]), gf::run(gf::open(folder, {.weights = gf::Format::q4}), samples[0])) > 0);
+}
+
 TEST_CASE_FIXTURE(WithGranite, "0.1: stability") {
   const auto ones = [](std::size_t, std::size_t, std::size_t, gf::View<float, dynamic, dynamic> noise) {
     noise.fill(1);

@@ -26,6 +26,12 @@ inline std::vector<Format> formats_from(Format first) {
   return formats;
 }
 
+/// Between two levels of a format of ours, as a share of its largest level.
+inline double step_of(Format format) {
+  return std::ldexp(2.0, -static_cast<int>(detail::has_spans(format) ? detail::span_coding_of(format).bits
+                                                                     : detail::coding_of(format).bits));
+}
+
 struct Packed {
   detail::Buffer memory;
   detail::PackedMatrix matrix;
@@ -84,6 +90,32 @@ struct Packed {
     return result;
   }
 
+  /// The rounded spans, turned back by the rotation as its definition has it.
+  static Doubles spans_as_seen(const detail::Kernels& kernels, std::span<const float> row) {
+    using namespace detail;
+    std::vector<InputSpan> spans(divide_up(row.size(), 256));
+    kernels.quantize_spans(row.data(), row.size(), spans.data());
+    Doubles result;
+    for (std::size_t start = 0, piece = 0; start < row.size(); start += piece) {
+      piece = std::min<std::size_t>(256, std::bit_floor(round_up(row.size(), 32) - start));
+      const InputSpan& span = spans[start / 256];
+      Doubles values;
+      for (std::size_t c = start % 256; values.size() < piece; ++c) {
+        const InputSpan::Block& block = span.blocks[c / 32];
+        values.push_back(block.values[c % 32] * block.multipliers[c / 2 % 2]);
+      }
+      const double* piece_values = values.data();
+      for (std::size_t c = start; c < std::min(start + piece, row.size()); ++c) {
+        double sum = 0;
+        for (std::size_t i = 0; i < piece; ++i)
+          sum += __builtin_parityll(i & c) == 0 ? piece_values[i] : -piece_values[i];
+        const double sign = std::popcount(c % 256 & c % 256 / 2) % 2 == 0 ? 1 : -1;
+        result.push_back(span.scale * sum * sign / std::sqrt(static_cast<double>(piece)));
+      }
+    }
+    return result;
+  }
+
   /// What the product takes its inputs to be. For a rotated format that is S H of the rounded blocks, with H from its
   /// definition.
   [[nodiscard]] Doubles as_seen(const detail::Kernels& kernels, const std::vector<float>& rows) const {
@@ -94,6 +126,11 @@ struct Packed {
       for (const float value : rows) result.push_back(rounded ? static_cast<float>(Bf16::from(value)) : value);
       return result;
     }
+    for (std::size_t row = 0; has_spans(matrix.format) && row < rows.size(); row += matrix.columns) {
+      const Doubles seen = spans_as_seen(kernels, std::span(rows).subspan(row, matrix.columns));
+      result.insert(result.end(), seen.begin(), seen.end());
+    }
+    if (has_spans(matrix.format)) return result;
     const bool rotated = coding_of(matrix.format).rotated;
     std::vector<InputBlock> blocks(divide_up(matrix.columns, block_columns));
     for (std::size_t row = 0; row < rows.size(); row += matrix.columns) {
@@ -116,7 +153,7 @@ struct Packed {
     const std::vector<float> all = times(kernels, inputs);
     double allowed = f32_error;
     if (detail::is_quantized(format) && columns % detail::block_columns != 0) {
-      allowed = 1.0 / 127 / detail::coding_of(format).zero;  // rounding errors reach the padding, where two multiply
+      allowed = step_of(format) / 127;  // rounding errors reach the padding, where two multiply
     }
     const Doubles seen = as_seen(kernels, inputs);
     CHECK(error_of(seen, inputs) < 0.04);  // some steps of 1/127 of two neighbours

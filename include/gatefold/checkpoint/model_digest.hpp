@@ -36,7 +36,7 @@ inline void add_sample(Digest& digest, const Parameter& parameter, std::size_t p
 inline std::string weights_digest(const Inventory& model) {
   Digest digest;
   for (const Parameter& parameter : model.parameters) {
-    if (parameter.is_expert_matrix()) digest.add(name_of(parameter.format()));
+    if (parameter.is_expert_matrix()) digest.add(stored_name_of(parameter.format()));
     if (!parameter.of_expert) add_sample(digest, parameter, 64);
   }
   return digest.text();

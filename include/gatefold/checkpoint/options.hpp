@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <memory>
 #include <optional>
+#include <span>
 #include <stop_token>
 #include <string>
 #include <vector>
@@ -42,7 +43,13 @@ struct TensorName {
 
 namespace detail {
 class ExpertLoader;
+class Rounding;
 }  // namespace detail
+
+/// What `calibrate` has found out about a model. Copies share it. By default it is empty, and changes nothing.
+struct Calibration {
+  std::shared_ptr<const detail::Rounding> rounding{};  ///< @private
+};
 
 /// Where a model keeps its experts. By default that is in memory, and `streamed` and `spread` give other places.
 struct ExpertPlace {
@@ -69,7 +76,23 @@ struct LoadOptions {
   Progress progress{};             ///< counts weights
   std::stop_token stop{};          ///< makes loading throw `Cancelled`
   std::vector<Family> families{};  ///< your own, which come before ours
+  Calibration calibration{};       ///< rounds to q6, q4 or q3 with less loss, and takes longer
 };
+
+namespace detail {
+
+struct Fill;
+
+/// Changes how a loader rounds its matrices.
+class Rounding {
+ public:
+  virtual void adjust(std::span<Fill> fills, const LoadOptions& options) const = 0;
+
+ protected:
+  ~Rounding() = default;
+};
+
+}  // namespace detail
 
 /// How weights are saved.
 struct SaveOptions {

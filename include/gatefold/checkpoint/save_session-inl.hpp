@@ -49,14 +49,23 @@ inline constexpr TensorFormat session_format{"gatefold_session", "saved session"
           {"set_of_adapters", model.adapters.empty() ? "" : adapters.text()}};
 }
 
-[[gnu::cold]] inline void check_session_fits(const VersionedTensors& file, const Runner& runner) {
+/// When version 1 was written, q8, q6 and q4 named what is now q8_32, q6_32 and q4_32. So the same checkpoint, loaded
+/// the same way, now has other weights than the file's digests say.
+[[gnu::cold]] inline bool is_rounded_anew(const VersionedTensors& file, const Runner& runner) {
+  return file.number(session_format.key) == 1 &&
+         std::ranges::any_of(runner.model().inventory().parameters,
+                             [](const Parameter& parameter) { return has_spans(parameter.format()); });
+}
+
+[[gnu::cold]] inline void check_session_fits(const VersionedTensors& file, const Runner& runner, bool check_weights) {
   const std::map<std::string, std::string> facts = session_metadata(runner);
-  for (const char* key : {"model", "attention", "cache_format", "top_k_and_masks", "set_of_adapters"}) {
-    if (file.text(key) == facts.at(key)) continue;
+  for (const std::string key : {"model", "attention", "cache_format", "top_k_and_masks", "set_of_adapters"}) {
+    if (file.text(key) == facts.at(key) || (key == "model" && !check_weights)) continue;
     fail<MismatchError>(file.subject(), ": was saved with another ", key, ": ", excerpt(file.text(key)), ", not ",
                         facts.at(key));
   }
-  if (!file.text("experts").empty() && !facts.at("experts").empty() && file.text("experts") != facts.at("experts")) {
+  if (check_weights && !file.text("experts").empty() && !facts.at("experts").empty() &&
+      file.text("experts") != facts.at("experts")) {
     fail<MismatchError>(file.subject(), ": was saved with another model: its experts differ");
   }
   // A later release may have more settings than the file.
@@ -160,10 +169,18 @@ inline constexpr TensorFormat session_format{"gatefold_session", "saved session"
 [[gnu::cold]] GATEFOLD_INLINE void read_session(Runner& runner, const std::filesystem::path& path) {
   runner.check_usable();
   const VersionedTensors file(path, session_format);
-  check_session_fits(file, runner);
+  const bool replays = is_rounded_anew(file, runner);
+  check_session_fits(file, runner, !replays);
   const SessionPlan& plan = runner.plan();
   Sequence sequence = runner.new_sequence();
   read_history(file, runner, sequence);
+  if (replays) {  // the next call computes the states from the tokens
+    if (sequence.tokens.size() != sequence.position || sequence.source_rows != 0) {
+      fail<MismatchError>(file.subject(), ": has version 1, and lacks the input from which to compute it anew; ",
+                          "load the model as q8_32, q6_32 or q4_32, which were then called q8, q6 and q4");
+    }
+    return runner.adopt(std::move(sequence));
+  }
   sequence.computed = sequence.position;
 
   const auto load = [&](std::size_t index, std::span<const std::byte> bytes) {

@@ -59,6 +59,7 @@ class WeightPlan {
       fills_.push_back(reader.fill(format_for(inventory, *slice.parameter, options.weights, reader.stored_format())));
       fills_.back().check();
     }
+    if (options.calibration.rounding) options.calibration.rounding->adjust(fills_, options);
     std::erase_if(slices, [&](const Slice& slice) { return starts_as_any(options.ignore, slice.tensor); });
     check_no_gaps(std::move(slices), shapes, files);
   }

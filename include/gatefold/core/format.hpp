@@ -15,9 +15,14 @@ enum class Format : std::uint8_t {
   f32,   ///< IEEE single precision
   f16,   ///< IEEE half precision
   bf16,  ///< the upper half of an f32
-  q8,    ///< 8 bits with an f16 scale for each 32 weights of a row: 8.5 bits a weight
-  q6,    ///< likewise 6.5 bits
-  q4,    ///< likewise 4.5 bits. A whole model in q4 keeps its most sensitive matrices in q6.
+  q8,    ///< 8 bits, with a scale for each 256 weights of a row: 8.06 bits a weight
+  q6,    ///< likewise 6.06 bits
+  q4,    ///< likewise 4.06 bits. A whole model in q4 or q3 keeps its most sensitive matrices in more.
+  q3,    ///< likewise 3.06 bits
+
+  q8_32,  ///< 8 bits, with a scale for each 32 weights: 8.5 bits a weight. It is more exact than q8, and slower.
+  q6_32,  ///< likewise 6.5 bits
+  q4_32,  ///< likewise 4.5 bits
 
   q8_0,    ///< this and the rest are GGUF's types, which matrices keep from their file and cannot be converted to
   q4_0,    ///< from GGUF
@@ -42,14 +47,22 @@ enum class Precision : std::uint8_t {
 
 namespace detail {
 
-inline constexpr std::array<std::string_view, 19> format_names{
-    "f32",  "f16",  "bf16", "q8",   "q6",   "q4",   "q8_0",   "q4_0",   "q4_1", "q5_0",
-    "q5_1", "q2_k", "q3_k", "q4_k", "q5_k", "q6_k", "iq4_nl", "iq4_xs", "mxfp4"};
+inline constexpr std::array<std::string_view, 23> format_names{
+    "f32",  "f16",  "bf16", "q8",   "q6",   "q4",   "q3",   "q8_32", "q6_32",  "q4_32",  "q8_0", "q4_0",
+    "q4_1", "q5_0", "q5_1", "q2_k", "q3_k", "q4_k", "q5_k", "q6_k",  "iq4_nl", "iq4_xs", "mxfp4"};
+
+/// What stored files call a format. That never changes, whatever its name for users.
+constexpr std::string_view stored_name_of(Format format) {
+  constexpr std::array<std::string_view, 7> ours{"q8_256", "q6_256", "q4_256", "q3_256", "q8", "q6", "q4"};
+  const auto index = static_cast<std::size_t>(format);
+  const bool own = format >= Format::q8 && format <= Format::q4_32;
+  return own ? ours.at(index - static_cast<std::size_t>(Format::q8)) : format_names.at(index);
+}
 
 /// Whether floats can be rounded to it.
-constexpr bool is_ours(Format format) { return format <= Format::q4; }
+constexpr bool is_ours(Format format) { return format <= Format::q4_32; }
 
-inline constexpr std::string_view our_formats = "f32, f16, bf16, q8, q6 and q4";
+inline constexpr std::string_view our_formats = "f32, f16, bf16, q8, q6, q4, q3, q8_32, q6_32 and q4_32";
 
 }  // namespace detail
 

@@ -97,6 +97,17 @@ inline bool has_arm_dot_product() {
 #endif
 }
 
+/// Whether an Arm CPU has the instructions that multiply matrices of bytes.
+inline bool has_arm_i8mm() {
+#if defined(__ARM_FEATURE_MATMUL_INT8)
+  return true;
+#elif defined(__linux__) && defined(__aarch64__)
+  return (getauxval(AT_HWCAP2) & HWCAP2_I8MM) != 0;
+#else
+  return false;
+#endif
+}
+
 /// Asks Linux to let this process use AMX. It agrees only on a CPU that has it.
 inline bool request_amx() {
 #if defined(__linux__) && defined(__x86_64__)

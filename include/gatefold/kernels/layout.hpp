@@ -2,6 +2,7 @@
 //
 //     a panel in f32, f16   [column][row]
 //     in bf16               [column / 2][row][column % 2]
+//     in q8, q6, q4, q3     see `SpanCoding`
 //     in any other format   see `Coding`
 #pragma once
 
@@ -12,6 +13,7 @@
 #include "../core/half.hpp"
 #include "../core/memory.hpp"
 #include "quant/coding.hpp"
+#include "quant/span_coding.hpp"
 
 namespace gatefold::detail {
 
@@ -19,8 +21,10 @@ constexpr std::size_t panel_bytes(Format format, std::size_t columns) {
   if (format == Format::f32) return columns * panel_rows * sizeof(float);
   if (!is_quantized(format))
     return (format == Format::bf16 ? round_up(columns, 2) : columns) * panel_rows * sizeof(F16);
-  const Coding& coding = coding_of(format);
   const std::size_t blocks = divide_up(columns, block_columns);
+  if (has_spans(format))
+    return divide_up(blocks, span_blocks) * SpanCoding::scales_bytes + blocks * span_coding_of(format).block_bytes;
+  const Coding& coding = coding_of(format);
   return round_up(divide_up(blocks, span_blocks) * coding.steps_bytes + blocks * coding.block_bytes, cache_line);
 }
 
@@ -31,15 +35,29 @@ constexpr std::size_t matrix_bytes(Format format, std::size_t rows, std::size_t 
 /// Up to so many columns mean a small layer. An f32 product then sums the even and the odd ones apart.
 inline constexpr std::size_t short_columns = 256;
 
-/// What a product takes its inputs as. The last two are `InputBlock`s.
-enum class InputForm : std::uint8_t { floats, bf16, quantized, rotated };
+/// What a product takes its inputs as.
+enum class InputForm : std::uint8_t {
+  floats,
+  bf16,
+  quantized,  ///< `InputBlock`s
+  rotated,    ///< likewise
+  spans,      ///< `InputSpan`s
+};
 
 /// Of one token.
 constexpr std::size_t input_bytes(InputForm form, std::size_t columns) {
+  const std::size_t blocks = divide_up(columns, block_columns);
   if (form == InputForm::floats) return columns * sizeof(float);
-  return divide_up(columns, block_columns) *
-         (form == InputForm::bf16 ? block_columns * sizeof(Bf16) : sizeof(InputBlock));
+  if (form == InputForm::spans)
+    return divide_up(blocks, span_blocks) * offsetof(InputSpan, blocks) + blocks * sizeof(InputSpan::Block);
+  return blocks * (form == InputForm::bf16 ? block_columns * sizeof(Bf16) : sizeof(InputBlock));
 }
+
+/// Room for one token in any form but floats.
+constexpr std::size_t rounded_input_bytes(std::size_t columns) { return input_bytes(InputForm::bf16, columns); }
+
+/// Room for one token in any form.
+constexpr std::size_t any_input_bytes(std::size_t columns) { return round_up(columns, block_columns) * sizeof(float); }
 
 /// The positions in a block of the KV cache. A block begins at a multiple of this.
 inline constexpr std::size_t cache_block = 64;

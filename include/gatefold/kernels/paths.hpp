@@ -29,6 +29,7 @@ std::span<const Kernels* const> compiled_kernels();
     all.insert(all.begin() + (is_intel() ? 1 : 0), widest.with_bf16);  // Intel's vectors are faster in f32
     if (widest.with_amx != nullptr && request_amx()) all.insert(all.begin(), {widest.with_amx, widest.with_amx_int8});
   }
+  if (widest.with_i8mm != nullptr && has_arm_i8mm()) all.insert(all.begin() + 1, widest.with_i8mm);
   return all;
 }
 
@@ -69,7 +70,7 @@ inline Kernels with_attention(Kernels table) {
 }  // namespace detail
 
 /// The names of the paths that a session can take: some of "amx", "amx-int8", "avx512-bf16", "avx512-vnni",
-/// "avx512", "avx-vnni", "avx2", "sse2", "neon-dot", "neon" and "generic". The first is the fastest, and the default.
+/// "avx512", "avx-vnni", "avx2", "sse2", "neon-dot", "neon-i8mm", "neon" and "generic". The first is the default.
 inline std::vector<std::string_view> simd_paths() {
   std::vector<std::string_view> names;
   for (const detail::Kernels* table : detail::usable_kernels()) names.emplace_back(table->name);

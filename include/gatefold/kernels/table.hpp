@@ -24,9 +24,12 @@ namespace detail {
 
 /// out[t][r] = Σ_c matrix[r][c] · input[t][c], over some panels of a matrix.
 struct Product {
+  /// For q8, q6, q4 and q3. It is a multiple of every tile's height.
+  static constexpr std::size_t max_tokens = 192;
+
   const std::byte* panels;
   std::size_t panel_stride;
-  std::size_t coding;  ///< an index of `codings`, if it is quantised. An address would differ among shared libraries.
+  std::size_t coding;  ///< an index of `codings` or `span_codings`. An address would differ among shared libraries.
   std::size_t rows;
   std::size_t columns;
   const std::byte* inputs;  ///< in the `InputForm` of the matrix
@@ -38,6 +41,25 @@ struct Product {
   const std::byte* next;  ///< what the caller reads afterwards, to be prefetched; null for the bytes that follow
   std::ptrdiff_t lead;    ///< unless 0, each byte that is read has the one so far on prefetched instead
   bool accumulate;        ///< continue the sums that `out` holds; only for f32 inputs
+};
+
+/// Up to 32 rows of weights that are to be rounded.
+struct WeightRows {
+  const float* data;
+  std::size_t count;
+  std::size_t columns;
+  std::size_t stride;
+};
+
+/// Rounds the rotated weights of a row from the last to the first, and aims weight k at w_k - Σ_{j>k} factors[k][j]
+/// e_j, where e_j is the error of weight j.
+struct ErrorFeedback {
+  static constexpr std::size_t max_columns = 4096;
+
+  const float* factors;
+  std::size_t width;                              ///< of `factors`, in whole blocks
+  float spread[max_columns / span_columns] = {};  ///< for each span, the mean of Σ_j factors[k][j]²
+  std::byte* errors;                              ///< room for 32 floats a column, aligned to 64 bytes
 };
 
 /// Attention of the query heads that share one key head, for consecutive tokens.
@@ -96,14 +118,19 @@ struct Kernels {
   /// Paths with the same number give the same bits in f32. It is never 0.
   std::uint8_t arithmetic;
 
-  /// The same path with AVX512-BF16, with AMX for bf16, and with AMX for int8 too, or null. Not every CPU that runs
-  /// this path has them.
+  /// The same path with AVX512-BF16, with AMX for bf16, with AMX for int8 too, and with Arm's i8mm, or null. Not every
+  /// CPU that runs this path has them.
   const Kernels* with_bf16 = nullptr;
   const Kernels* with_amx = nullptr;
   const Kernels* with_amx_int8 = nullptr;
+  const Kernels* with_i8mm = nullptr;
 
-  /// For f32, f16, bf16, and all the quantised formats.
-  void (*product[4])(const Product&);
+  /// For f32, f16 and bf16.
+  void (*product[3])(const Product&);
+
+  /// For the formats of `codings`, and for those of `span_codings`.
+  void (*block_product)(const Product&) = nullptr;
+  void (*span_product)(const Product&) = nullptr;
 
   /// For bf16 weights and inputs, and what rounds a row to whole blocks of those. Null where that is no faster.
   void (*bf16_product)(const Product&) = nullptr;
@@ -114,7 +141,12 @@ struct Kernels {
   bool (*pack)(const Coding& coding, const float* rows, std::size_t count, std::size_t columns,
                std::byte* panel) = nullptr;
 
+  /// The same for spans. `feedback` is null for plain rounding, as it must be for q8.
+  bool (*pack_spans)(const SpanCoding& coding, const WeightRows& rows, const ErrorFeedback* feedback,
+                     std::byte* panel) = nullptr;
+
   void (*quantize)(const float* row, std::size_t size, bool rotated, InputBlock* out) = nullptr;
+  void (*quantize_spans)(const float* row, std::size_t size, InputSpan* out) = nullptr;
 
   /// values = f(values), or f(gate) · values if there is a gate.
   void (*activate)(Activation f, const float* gate, float* values, std::size_t size);

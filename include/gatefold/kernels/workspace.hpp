@@ -3,6 +3,8 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
+#include <span>
 
 #include "../core/executor.hpp"
 #include "../core/heartbeat.hpp"
@@ -11,6 +13,30 @@
 
 namespace gatefold::detail {
 
+struct Workspace;
+
+/// Rows of floats that a product is about to take.
+struct InputRows {
+  const float* data;
+  std::size_t width;
+  std::size_t count;
+  const std::uint32_t* indices = nullptr;  ///< null for one after the other
+
+  [[nodiscard]] const float* row(std::size_t at) const {
+    return data + (indices != nullptr ? indices[at] : at) * width;
+  }
+};
+
+/// Is shown the inputs of matrices, also inside a fused network. Tasks that run side by side may call it at once.
+class InputWatcher {
+ public:
+  /// The matrices are named by their memory, and all take these rows.
+  virtual void see(const Workspace& work, std::span<const std::byte* const> matrices, const InputRows& rows) = 0;
+
+ protected:
+  ~InputWatcher() = default;
+};
+
 /// It is passed by value, so the scratch that a function takes is free again when the function returns.
 struct Workspace {
   const Kernels* kernels;
@@ -18,6 +44,7 @@ struct Workspace {
   std::size_t workers;
   Arena arena;
   Heartbeat* heartbeat = nullptr;  ///< null unless the caller can cancel, or wants to hear of progress
+  InputWatcher* watcher = nullptr;
 
   /// Calls `body(task, worker)` for each task. A lone task does not disturb the other threads.
   void run(std::size_t tasks, Executor::Body body) const {
@@ -28,7 +55,7 @@ struct Workspace {
 
   /// For a task that takes scratch of its own, and runs further steps on its one thread.
   [[nodiscard]] Workspace for_worker(std::size_t worker) const {
-    return {kernels, nullptr, 1, arena.share(worker, workers)};
+    return {kernels, nullptr, 1, arena.share(worker, workers), nullptr, watcher};
   }
 
   /// Calls `body(row)` for each row, on as many threads as rows of `width` values are worth.

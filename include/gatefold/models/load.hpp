@@ -36,6 +36,9 @@ std::string checkpoint_type(const std::filesystem::path& path, std::span<const F
 [[gnu::cold]] GATEFOLD_INLINE std::size_t load_checkpoint(const std::filesystem::path& path, LoadTarget& target,
                                                           const LoadOptions& options, bool measure) {
   target.families = known_families(options.families);
+  if (options.experts.loader && options.calibration.rounding)
+    fail<UnsupportedError>(
+        "a calibration does not go with LoadOptions::experts; pack the calibrated model, and load that");
   if (options.experts.loader) return options.experts.loader->load(path, target, options, measure);
   const auto load_from = [&](auto source) { return source.load(target.choose(source), options, measure); };
   if (target.is_packed(path)) return load_from(PackedModel(PackedFile(path), target.families));

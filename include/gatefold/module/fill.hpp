@@ -29,9 +29,14 @@ struct Fill {
   /// If set, it writes those rows of a matrix straight into their zeroed panel.
   std::function<void(std::size_t first, std::size_t count, std::byte* panel)> panel_source{};
 
-  bool at_once = false;  ///< `source` is asked for all rows in one call
+  bool at_once = false;  ///< either source is asked for all rows in one call
 
   [[nodiscard]] std::size_t bytes() const { return target->bytes(format); }
+
+  [[noreturn]] void refuse_rows(std::size_t first, std::size_t count) const {
+    fail<InputError>("the parameter ", target->name, " has a value in rows ", first, " to ", first + count - 1,
+                     " that ", name_of(format), " cannot hold");
+  }
 
   /// Throws `UnsupportedError` unless values can be rounded to the format.
   void check() const {
@@ -70,8 +75,7 @@ struct PanelFill {
       const std::size_t count = std::min(panel_rows, rows() - row);
       if (!pack_panel(kernels, fill->format, &floats[row * columns], count, columns,
                       place + matrix_bytes(fill->format, row, columns))) {
-        fail<InputError>("the parameter ", fill->target->name, " has a value in rows ", first_row + row, " to ",
-                         first_row + row + count - 1, " that ", name_of(fill->format), " cannot hold");
+        fill->refuse_rows(first_row + row, count);
       }
     }
   }

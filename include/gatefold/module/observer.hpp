@@ -50,6 +50,8 @@ struct AttentionWeights {
 };
 
 namespace detail {
+class InputWatcher;
+
 struct RunningPart {
   const void* address;
   const char* signature;  ///< of a function whose template argument is the part's type
@@ -95,6 +97,8 @@ class Observer {
   virtual void on_enter_part(const detail::RunningPart& /*part*/) {}
   /// @private
   virtual void on_leave_part() noexcept {}
+  /// @private
+  virtual detail::InputWatcher* input_watcher() { return nullptr; }
 };
 
 namespace detail {

@@ -25,7 +25,7 @@ struct MachineLimits {
   double f32 = 0;   ///< GOP/s on registers alone, which also limits f16 weights
   double bf16 = 0;  ///< the same for bf16 weights
   double int8 = 0;  ///< for quantised weights of 8 bits
-  double int4 = 0;  ///< for those of fewer bits
+  double int4 = 0;  ///< for those of fewer bits, and for q8, whose sums fit 16 bits as theirs do
 };
 
 /// What `measure_limits` measures.

@@ -18,6 +18,7 @@ namespace gatefold::detail {
 enum class Arithmetic : std::uint8_t { f32, bf16, int8, int4 };
 
 constexpr Arithmetic arithmetic_of(Format format) {
+  if (has_spans(format)) return Arithmetic::int4;  // without VNNI, even q8 sums in 16 bits
   if (is_quantized(format)) return coding_of(format).bits == 8 ? Arithmetic::int8 : Arithmetic::int4;
   return format == Format::bf16 ? Arithmetic::bf16 : Arithmetic::f32;
 }

@@ -88,7 +88,8 @@ GATEFOLD_INLINE Pass PassRunner::pass_over(std::span<const Segment> segments) co
   Arena arena(scratch_);
   const std::span<bool> used(arena.take<bool>(plan_.caches.size()), plan_.caches.size());
   std::ranges::fill(used, false);
-  return Pass({.work = {kernels_, executor_.get(), plan_.needs.workers, arena},
+  InputWatcher* watcher = options_.observer != nullptr ? options_.observer->input_watcher() : nullptr;
+  return Pass({.work = {kernels_, executor_.get(), plan_.needs.workers, arena, nullptr, watcher},
                .segments = segments,
                .states = plan_.needs.states,
                .used_states = used,

@@ -165,11 +165,10 @@ class PackedModel {
       used.insert(target.name);
       const Json& entry = file_.field(entries, target.name, Type::object);
       const auto [stored, in_panels] = find(target, entry);
-      const Format format = format_for(inventory, target, options.weights, stored.format);
+      const Format format = format_for_packed(inventory, target, options.weights, stored.format);
 
       const bool as_stored = in_panels && target.matrix != nullptr && format == stored.format;
       const bool streamed = mapped == Mapped::experts && target.is_expert_matrix();
-      bytes += streamed ? 0 : target.bytes(format);
       if (streamed && !as_stored) {
         fail<UnsupportedError>(file_.subject(), ": holds its experts as ", name_of(stored.format),
                                ", and they are read as they are; pack the model as ", name_of(format), " first");
@@ -177,11 +176,14 @@ class PackedModel {
       if (as_stored && (streamed || mapped == Mapped::all)) {
         *target.matrix = stored;
         if (streamed) target.matrix->verify = file_.verifier(entry);
+        bytes += streamed ? 0 : target.bytes(format);
         continue;
       }
       fills.push_back(as_stored ? copying(target, stored) : converting(target, format, stored, in_panels));
       fills.back().check();
     }
+    if (options.calibration.rounding) options.calibration.rounding->adjust(fills, options);
+    for (const Fill& fill : fills) bytes += fill.bytes();
     for (const Json* all : {&entries, &settings}) {
       for (const auto& [name, entry] : all->get_ref<const Json::object_t&>()) {
         if (used.contains(name) || inventory.structure.is_users(name) || starts_as_any(options.ignore, name)) continue;
@@ -217,6 +219,13 @@ class PackedModel {
             }};
   }
 
+  [[nodiscard]] Format format_called(std::string_view name, const Parameter& target) const {
+    for (std::size_t index = 0; index < format_names.size(); ++index) {
+      if (stored_name_of(static_cast<Format>(index)) == name) return static_cast<Format>(index);
+    }
+    fail<UnsupportedError>(file_.subject(), ": ", target.name, " has the unknown format ", excerpt(name));
+  }
+
   /// The stored values, and whether they are in panels.
   [[nodiscard]] std::pair<MatrixData, bool> find(const Parameter& target, const Json& entry) const {
     const Json& shape = file_.field(entry, "shape", Type::array);
@@ -226,10 +235,7 @@ class PackedModel {
     }
     const std::string name = text(entry, "format");
     const bool in_panels = name != plain_floats;
-    if (in_panels && std::find(format_names.begin(), format_names.end(), name) == format_names.end()) {
-      fail<UnsupportedError>(file_.subject(), ": ", target.name, " has the unknown format ", excerpt(name));
-    }
-    const Format format = in_panels ? parse_format(name) : Format::f32;
+    const Format format = in_panels ? format_called(name, target) : Format::f32;
     const std::size_t bytes =
         in_panels ? matrix_bytes(format, target.rows(), target.columns()) : target.size() * sizeof(float);
     return {{.rows = target.rows(),

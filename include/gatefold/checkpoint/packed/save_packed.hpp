@@ -101,7 +101,7 @@ class PackedImage {
 
   void add(const Parameter& parameter, Format format, PackedWriter::Source source) {
     Json& entry = header_["parameters"][parameter.name] = writer_.add(parameter.bytes(format), std::move(source));
-    entry["format"] = parameter.matrix != nullptr ? name_of(format) : plain_floats;
+    entry["format"] = parameter.matrix != nullptr ? stored_name_of(format) : plain_floats;
     entry["shape"] = std::vector(parameter.shape.begin(), parameter.shape.end());
   }
 

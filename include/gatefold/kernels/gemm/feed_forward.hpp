@@ -46,17 +46,15 @@ struct NetworkJob {
 };
 
 /// Hidden values go from the first products to the activation in pieces of this many a token, so they stay in cache.
-inline constexpr std::size_t hidden_piece = 4 * panel_rows;
+inline constexpr std::size_t hidden_piece = span_columns;
 
 constexpr std::size_t piece_floats(std::size_t tokens) { return std::min(tokens, Strip::max_tokens) * hidden_piece; }
-
-/// Room for one token's hidden values in any form.
-constexpr std::size_t hidden_bytes(std::size_t hidden) { return round_up(hidden, block_columns) * sizeof(float); }
 
 /// For `tokens` input rows that give `uses` output rows in all.
 inline std::size_t feed_forward_scratch(std::size_t tokens, std::size_t uses, std::size_t jobs, std::size_t width,
                                         std::size_t hidden, std::size_t workers) {
-  return multiply_scratch(tokens, width, jobs) + arena_bytes<std::byte>(uses * hidden_bytes(hidden)) +
+  return multiply_scratch(tokens, width, jobs) + arena_bytes<std::byte>(uses * any_input_bytes(hidden)) +
+         arena_bytes<std::byte>(uses * rounded_input_bytes(hidden)) +
          arena_bytes<float>(workers * 2 * piece_floats(uses));
 }
 
@@ -64,12 +62,11 @@ inline std::size_t feed_forward_scratch(std::size_t tokens, std::size_t uses, st
 void run_networks(Workspace work, const float* in, std::size_t tokens, std::span<const NetworkJob> jobs, float* out);
 
 #ifndef GATEFOLD_COMPILED_CORE
-/// The first half for one strip. It leaves the hidden values in the form that `down` reads.
+/// The first half for one strip. It leaves the hidden values in `form`.
 inline void project_up(const Kernels& kernels, const Network& network, const Operand& operand, Strip strip,
-                       float* gates, float* values, std::byte* hidden) {
+                       float* gates, float* values, InputForm form, std::byte* hidden) {
   const bool gated = network.gate.data != nullptr;
   const std::size_t size = network.up.rows;
-  const InputForm form = input_form(kernels, network.down);
   for (const std::size_t end = strip.first_row + strip.rows; strip.first_row < end; strip.first_row += hidden_piece) {
     strip.rows = std::min(hidden_piece, end - strip.first_row);
     const std::size_t stride = round_up(strip.rows, panel_rows);
@@ -85,39 +82,109 @@ inline void project_up(const Kernels& kernels, const Network& network, const Ope
   }
 }
 
+/// The hidden values of some jobs, between their two steps.
+///
+/// A strip rounds its own values to the form that `down` reads. But for `InputSpan`s it must then cover whole spans.
+/// Where such strips are too few to keep the threads busy, or a watcher wants to see the values, they stay floats until
+/// `finish`.
+class HiddenValues {
+ public:
+  HiddenValues(Workspace& work, std::span<const NetworkJob> jobs)
+      : work_(work),
+        jobs_(jobs),
+        size_(jobs.front().network.up.rows),
+        uses_(jobs.back().first + jobs.back().tokens),
+        few_strips_((jobs.size() + uses_ / Strip::max_tokens) * divide_up(size_, span_columns) <
+                    8 * (work.workers - 1)),
+        written_(work.arena.take<std::byte>(uses_ * any_input_bytes(size_))),
+        rounded_(work.arena.take<std::byte>(uses_ * rounded_input_bytes(size_))) {}
+
+  /// What the first step writes for a job, and where.
+  [[nodiscard]] InputForm written_form(const NetworkJob& job) const {
+    const bool late = work_.watcher != nullptr || (few_strips_ && final_form(job) == InputForm::spans);
+    return late ? InputForm::floats : final_form(job);
+  }
+
+  [[nodiscard]] std::byte* written(const NetworkJob& job) const {
+    return written_ + job.first * any_input_bytes(size_);
+  }
+
+  /// Shows the values to the watcher, and rounds those that are left.
+  void finish() const {
+    for (const NetworkJob& job : work_.watcher != nullptr ? jobs_ : jobs_.first(0))
+      work_.watcher->see(work_, {&job.network.down.data, 1}, floats(job));
+    if (std::ranges::none_of(jobs_, [&](const NetworkJob& job) { return is_late(job); })) return;
+    work_.for_rows(uses_, size_, [&](std::size_t use) {
+      const NetworkJob& job = *std::partition_point(
+          jobs_.begin(), jobs_.end(), [&](const NetworkJob& each) { return each.first + each.tokens <= use; });
+      if (use < job.first || !is_late(job)) return;
+      write_input(*work_.kernels, final_form(job), floats(job).row(use - job.first), size_,
+                  finished(job) + (use - job.first) * input_bytes(final_form(job), size_));
+    });
+  }
+
+  /// What the second step reads.
+  [[nodiscard]] std::byte* finished(const NetworkJob& job) const {
+    return is_late(job) ? rounded_ + job.first * rounded_input_bytes(size_) : written(job);
+  }
+
+ private:
+  [[nodiscard]] InputForm final_form(const NetworkJob& job) const {
+    return input_form(*work_.kernels, job.network.down);
+  }
+  [[nodiscard]] bool is_late(const NetworkJob& job) const { return written_form(job) != final_form(job); }
+
+  [[nodiscard]] InputRows floats(const NetworkJob& job) const {
+    return {reinterpret_cast<const float*>(written(job)), size_, job.tokens};
+  }
+
+  const Workspace& work_;
+  std::span<const NetworkJob> jobs_;
+  std::size_t size_;
+  std::size_t uses_;
+  bool few_strips_;
+  std::byte* written_;
+  std::byte* rounded_;
+};
+
 GATEFOLD_INLINE void run_networks(Workspace work, const float* in, std::size_t tokens, std::span<const NetworkJob> jobs,
                                   float* out) {
   if (jobs.empty()) return;
   const std::size_t width = jobs.front().network.up.columns;
-  const std::size_t size = jobs.front().network.up.rows;
   const std::size_t uses = jobs.back().first + jobs.back().tokens;
   Operand operand{{in}};
-  for (const NetworkJob& job : jobs) {
-    operand.prepare(work, tokens, job.network.gate);
-    operand.prepare(work, tokens, job.network.up);
-    work.kernels = job.network.down.kernels(work.kernels);
+  for (const auto& [network, row_indices, first, count] : jobs) {
+    operand.prepare(work, tokens, network.gate);
+    operand.prepare(work, tokens, network.up);
+    work.kernels = network.down.kernels(work.kernels);
+    const std::byte* const both[] = {network.gate.data, network.up.data};
+    if (work.watcher != nullptr) work.watcher->see(work, both, {in, width, count, row_indices});
   }
-  auto* hidden = work.arena.take<std::byte>(uses * hidden_bytes(size));
+  const HiddenValues hidden(work, jobs);
   auto* pieces = work.arena.take<float>(work.workers * 2 * piece_floats(uses));
 
   for_strips(
       work, jobs.size(),
-      [&](std::size_t job) { return product_size(*work.kernels, jobs[job].network.up, jobs[job].tokens); },
+      [&](std::size_t job) {
+        ProductSize size = product_size(*work.kernels, jobs[job].network.up, jobs[job].tokens);
+        if (hidden.written_form(jobs[job]) == InputForm::spans) size.row_unit = span_columns;
+        return size;
+      },
       [&](const Strip& strip, std::size_t worker) {
         const NetworkJob& job = jobs[strip.product];
         float* piece = pieces + worker * 2 * piece_floats(uses);
         Operand own = operand;
         own.row_indices = job.row_indices;
-        project_up(*work.kernels, job.network, own, strip, piece, piece + piece_floats(uses),
-                   hidden + job.first * hidden_bytes(size));
+        project_up(*work.kernels, job.network, own, strip, piece, piece + piece_floats(uses), hidden.written_form(job),
+                   hidden.written(job));
       });
+  hidden.finish();
   for_strips(
       work, jobs.size(),
       [&](std::size_t job) { return product_size(*work.kernels, jobs[job].network.down, jobs[job].tokens); },
       [&](const Strip& strip, std::size_t) {
         const NetworkJob& job = jobs[strip.product];
-        const std::byte* rows = hidden + job.first * hidden_bytes(size);
-        multiply_strip(*work.kernels, job.network.down, {{rows, rows, rows, rows}}, strip,
+        multiply_strip(*work.kernels, job.network.down, Operand::ready(hidden.finished(job)), strip,
                        out + (job.first + strip.first_token) * width + strip.first_row, width);
       });
 }

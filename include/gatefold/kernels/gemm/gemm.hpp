@@ -14,6 +14,7 @@
 namespace gatefold::detail {
 
 inline InputForm input_form(const Kernels& kernels, const PackedMatrix& matrix) {
+  if (has_spans(matrix.format)) return InputForm::spans;
   if (is_quantized(matrix.format)) return coding_of(matrix.format).rotated ? InputForm::rotated : InputForm::quantized;
   const bool rounds = matrix.format == Format::bf16 && kernels.bf16_product != nullptr && !matrix.precise;
   return rounds ? InputForm::bf16 : InputForm::floats;
@@ -24,6 +25,8 @@ inline void write_input(const Kernels& kernels, InputForm form, const float* row
     std::ranges::copy(std::as_bytes(std::span(row, size)), out);
   } else if (form == InputForm::bf16) {
     kernels.round_to_bf16(row, size, reinterpret_cast<Bf16*>(out));
+  } else if (form == InputForm::spans) {
+    kernels.quantize_spans(row, size, reinterpret_cast<InputSpan*>(out));
   } else {
     kernels.quantize(row, size, form == InputForm::rotated, reinterpret_cast<InputBlock*>(out));
   }
@@ -31,8 +34,11 @@ inline void write_input(const Kernels& kernels, InputForm form, const float* row
 
 /// Rows that matrices are applied to, in the forms that those need.
 struct Operand {
-  const void* forms[4] = {};                   ///< by `InputForm`
+  const void* forms[5] = {};                   ///< by `InputForm`
   const std::uint32_t* row_indices = nullptr;  ///< which row each token is; null for one after the other
+
+  /// Rows that are in the form of the only matrix that will meet them.
+  static Operand ready(const void* rows) { return {{rows, rows, rows, rows, rows}}; }
 
   /// Adds the form for a matrix, unless it is there, and gives `work` the kernels for its format.
   void prepare(Workspace& work, std::size_t tokens, const PackedMatrix& matrix) {
@@ -60,11 +66,20 @@ inline void multiply_strip(const Kernels& kernels, const PackedMatrix& matrix, c
   const std::size_t stride = input_bytes(form, matrix.columns);
   const auto* inputs = static_cast<const std::byte*>(operand.forms[static_cast<std::size_t>(form)]);
   const bool picked = operand.row_indices != nullptr;
-  const auto product = kernels.product[static_cast<std::size_t>(std::min(matrix.format, Format::q8))];
-  (form == InputForm::bf16 ? kernels.bf16_product : product)({
+  auto product = form == InputForm::bf16 ? kernels.bf16_product : kernels.block_product;
+  std::size_t coding = 0;
+  if (form == InputForm::floats) {
+    product = kernels.product[static_cast<std::size_t>(matrix.format)];
+  } else if (form == InputForm::spans) {
+    product = kernels.span_product;
+    coding = span_coding_index(matrix.format);
+  } else if (form != InputForm::bf16) {
+    coding = coding_index(matrix.format);
+  }
+  product({
       .panels = matrix.panel_of(strip.first_row),
       .panel_stride = panel_bytes(matrix.format, matrix.columns),
-      .coding = is_quantized(matrix.format) ? coding_index(matrix.format) : 0,
+      .coding = coding,
       .rows = strip.rows,
       .columns = matrix.columns,
       .inputs = picked ? inputs : inputs + strip.first_token * stride,
@@ -94,7 +109,7 @@ inline constexpr std::size_t max_projections = 8;
 inline std::size_t multiply_scratch(std::size_t tokens, std::size_t columns, std::size_t projections = 1) {
   return arena_bytes<std::byte>(tokens * input_bytes(InputForm::bf16, columns)) +
          2 * arena_bytes<std::byte>(tokens * input_bytes(InputForm::quantized, columns)) +
-         arena_bytes<Partition>(projections);
+         arena_bytes<std::byte>(tokens * input_bytes(InputForm::spans, columns)) + arena_bytes<Partition>(projections);
 }
 
 /// Applies matrices to the same rows, in one step.
@@ -103,6 +118,11 @@ void multiply_all(Workspace work, const float* in, std::size_t tokens, std::span
 #ifndef GATEFOLD_COMPILED_CORE
 GATEFOLD_INLINE void multiply_all(Workspace work, const float* in, std::size_t tokens,
                                   std::span<const Projection> projections) {
+  if (work.watcher != nullptr) {
+    const std::byte* matrices[max_projections];
+    for (std::size_t at = 0; at < projections.size(); ++at) matrices[at] = projections[at].matrix.data;
+    work.watcher->see(work, {matrices, projections.size()}, {in, projections.front().matrix.columns, tokens});
+  }
   Operand operand{{in}};
   for (const Projection& projection : projections) operand.prepare(work, tokens, projection.matrix);
   for_strips(

@@ -20,7 +20,7 @@ struct HeadRows {
 inline constexpr std::size_t head_strip_tokens = 48;
 
 inline std::size_t multiply_heads_scratch(std::size_t columns, std::size_t workers) {
-  return workers * arena_bytes<float>(head_strip_tokens * round_up(columns, block_columns));
+  return workers * arena_bytes<std::byte>(head_strip_tokens * any_input_bytes(columns));
 }
 
 /// `matrix_of(head)` all have one size.
@@ -47,7 +47,7 @@ GATEFOLD_INLINE void multiply_heads(Workspace work, FunctionRef<PackedMatrix(std
         write_input(kernels, form, in.data + ((first + token) * heads + head) * in.head_stride, matrix.columns,
                     inputs + token * input_bytes(form, matrix.columns));
       }
-      multiply_strip(kernels, matrix, {{inputs, inputs, inputs, inputs}}, strip,
+      multiply_strip(kernels, matrix, Operand::ready(inputs), strip,
                      out.data + (first * heads + head) * out.head_stride, heads * out.head_stride);
     }
   });

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
+#include <cstring>
 #include <type_traits>
 
 #include "../../core/finite.hpp"
@@ -12,6 +13,7 @@
 #include "../../core/inline.hpp"
 #include "../layout.hpp"
 #include "../quant/row_block.hpp"
+#include "../quant/span_row.hpp"
 #include "../table.hpp"
 
 namespace gatefold::detail {
@@ -68,6 +70,8 @@ bool pack_floats(const float* rows, std::size_t count, std::size_t columns, std:
 /// values.
 inline bool pack_panel(const Kernels& kernels, Format format, const float* rows, std::size_t count, std::size_t columns,
                        std::byte* panel) {
+  if (has_spans(format))
+    return kernels.pack_spans(span_coding_of(format), {rows, count, columns, columns}, nullptr, panel);
   if (is_quantized(format)) return kernels.pack(coding_of(format), rows, count, columns, panel);
   if (format == Format::bf16) return pack_floats<Bf16>(rows, count, columns, panel);
   if (format == Format::f16) return pack_floats<F16>(rows, count, columns, panel);
@@ -84,12 +88,23 @@ void unpack_floats(const std::byte* panel, std::size_t row, std::size_t columns,
   }
 }
 
+inline void unpack_spans(const SpanCoding& coding, const std::byte* span, std::size_t row, std::size_t columns,
+                         float* out) {
+  for (std::size_t start = 0; start < columns; start += span_columns, span += coding.span_bytes) {
+    const std::size_t width = std::min(span_columns, columns - start);
+    float values[span_blocks][block_columns];
+    span_values(coding, span, row, divide_up(width, block_columns), values);
+    std::memcpy(out + start, values, width * sizeof(float));
+  }
+}
+
 GATEFOLD_INLINE void unpack_row(const PackedMatrix& matrix, std::size_t row, float* out) {
   const std::byte* panel = matrix.panel_of(row);
   row %= panel_rows;
   if (matrix.format == Format::bf16) return unpack_floats<Bf16>(panel, row, matrix.columns, out);
   if (matrix.format == Format::f16) return unpack_floats<F16>(panel, row, matrix.columns, out);
   if (matrix.format == Format::f32) return unpack_floats<float>(panel, row, matrix.columns, out);
+  if (has_spans(matrix.format)) return unpack_spans(span_coding_of(matrix.format), panel, row, matrix.columns, out);
   const Coding& coding = coding_of(matrix.format);
   for (std::size_t start = 0; start < matrix.columns; start += block_columns) {
     float values[block_columns];

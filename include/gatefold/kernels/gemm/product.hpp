@@ -50,7 +50,6 @@ void multiply_f32(const Product& product) {
 /// Unpacks one span after another into the L1 cache, where all the tokens then meet it.
 template <class A, class Tiles>
 void multiply_unpacked(const Product& product, const Reader<A>& reader) {
-  constexpr std::size_t span_columns = span_blocks * block_columns;
   const Coding& coding = codings[product.coding];
   const TileSize<A>& largest = TileSizesFor<A, Tiles>::largest;
   const std::size_t prefetches = unpack_prefetches + largest.passes(product.tokens) * Tiles::prefetches;

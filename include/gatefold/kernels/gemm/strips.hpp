@@ -15,12 +15,12 @@ struct ProductSize {
   std::size_t columns;
   std::size_t tokens;
   InputForm form;
+  std::size_t row_unit = panel_rows;  ///< strips begin at its multiples
 };
 
 /// One task: whole panels of one product, for some of its tokens.
 struct Strip {
-  /// The most tokens in a strip. It is a multiple of every tile's height.
-  static constexpr std::size_t max_tokens = 192;
+  static constexpr std::size_t max_tokens = Product::max_tokens;
 
   std::size_t product;
   std::size_t first_row;
@@ -74,7 +74,7 @@ inline void share_strips(Workspace work, std::size_t products, FunctionRef<Produ
     const std::size_t step = token_step_for(size);
     const std::size_t token_parts = divide_up(size.tokens, step);
     const std::size_t parts = divide_up(cost_of(size), task_cost * std::max<std::size_t>(token_parts, 1));
-    const std::size_t row_parts = std::min(parts, divide_up(size.rows, panel_rows));
+    const std::size_t row_parts = std::min(parts, divide_up(size.rows, size.row_unit));
     tasks += token_parts * row_parts;
     partitions[product] = {.end_task = tasks, .token_step = step, .row_parts = row_parts};
   }
@@ -87,7 +87,7 @@ inline void share_strips(Workspace work, std::size_t products, FunctionRef<Produ
     const std::size_t index = task - (product == 0 ? 0 : partition[-1].end_task);
     const ProductSize size = size_of(product);
     const auto border = [&](std::size_t part) {
-      return std::min(size.rows, part * divide_up(size.rows, panel_rows) / partition->row_parts * panel_rows);
+      return std::min(size.rows, part * divide_up(size.rows, size.row_unit) / partition->row_parts * size.row_unit);
     };
     const std::size_t part = index % partition->row_parts;
     const std::size_t first_token = index / partition->row_parts * partition->token_step;

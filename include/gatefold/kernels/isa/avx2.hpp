@@ -14,14 +14,23 @@ namespace gatefold::detail::simd {
 template <std::derived_from<xsimd::avx2> A>
 struct Isa<A> : Portable<A> {
   static constexpr bool short_sums = !std::derived_from<A, xsimd::avxvnni>;
+  static constexpr bool limits_pairs = short_sums;
+
   // xsimd's own is not fused for `avxvnni`, which derives from plain `avx2`.
   static Floats<A> multiply_add(Floats<A> a, Floats<A> b, Floats<A> c) { return _mm256_fmadd_ps(a, b, c); }
 
+  // xsimd's swizzle takes an instruction that can cross the halves, which is slow on Zen.
+  template <std::size_t Step>
+  static Floats<A> partners(Floats<A> x) {
+    if constexpr (Step == 2) return _mm256_permute2f128_ps(x, x, 1);
+    return _mm256_permute_ps(x, Step == 0 ? 0b10'11'00'01 : 0b01'00'11'10);
+  }
+
   // xsimd's crosses the halves three times, at 8 cycles each on Zen.
   static Floats<A> largest(Floats<A> x) {
-    x = _mm256_max_ps(x, _mm256_permute_ps(x, 0b10'11'00'01));
-    x = _mm256_max_ps(x, _mm256_permute_ps(x, 0b01'00'11'10));
-    return _mm256_max_ps(x, _mm256_permute2f128_ps(x, x, 1));
+    x = _mm256_max_ps(x, partners<0>(x));
+    x = _mm256_max_ps(x, partners<1>(x));
+    return _mm256_max_ps(x, partners<2>(x));
   }
 
   /// Four values, followed by zeros.
@@ -43,7 +52,9 @@ struct Isa<A> : Portable<A> {
     return _mm256_add_epi16(sums, _mm256_maddubs_epi16(weights, inputs));
   }
 
-  static Ints<A> join_pairs(Ints<A> sums) { return _mm256_madd_epi16(sums, _mm256_set1_epi16(1)); }
+  static Ints<A> join_pairs(Ints<A> sums, Ints<A> multipliers = 0x00010001) {
+    return _mm256_madd_epi16(sums, multipliers);
+  }
 
   static Ints<A> look_up(const std::uint8_t* table, Ints<A> indices) {
     return _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128(reinterpret_cast<const __m128i*>(table))),

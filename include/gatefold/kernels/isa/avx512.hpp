@@ -16,6 +16,7 @@ template <std::derived_from<xsimd::avx512bw> A>
 struct Isa<A> : Portable<A> {
   static constexpr std::size_t registers = 32;
   static constexpr bool short_sums = !std::derived_from<A, xsimd::avx512vnni<xsimd::avx512bw>>;
+  static constexpr bool limits_pairs = short_sums;
 
   /// Four values, followed by zeros.
   static Floats<A> load_four(const float* at) { return _mm512_zextps128_ps512(_mm_loadu_ps(at)); }
@@ -33,7 +34,9 @@ struct Isa<A> : Portable<A> {
     return _mm512_add_epi16(sums, _mm512_maddubs_epi16(weights, inputs));
   }
 
-  static Ints<A> join_pairs(Ints<A> sums) { return _mm512_madd_epi16(sums, _mm512_set1_epi16(1)); }
+  static Ints<A> join_pairs(Ints<A> sums, Ints<A> multipliers = 0x00010001) {
+    return _mm512_madd_epi16(sums, multipliers);
+  }
 
   static Ints<A> look_up(const std::uint8_t* table, Ints<A> indices) {
     return _mm512_shuffle_epi8(_mm512_broadcast_i32x4(_mm_loadu_si128(reinterpret_cast<const __m128i*>(table))),

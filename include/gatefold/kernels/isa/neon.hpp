@@ -20,6 +20,7 @@ template <std::derived_from<xsimd::neon64> A>
 struct Isa<A> : Portable<A> {
   static constexpr std::size_t registers = 32;
   static constexpr bool signed_weights = true;
+  static constexpr bool limits_pairs = false;  // two products of signed bytes fit 16 bits, as no input is -128
 
   static Ints<A> dot_bytes(Ints<A> sums, Ints<A> weights, Ints<A> inputs) {
     const int8x16_t w = vreinterpretq_s8_s32(weights);

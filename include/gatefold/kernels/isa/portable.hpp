@@ -67,8 +67,11 @@ struct Portable {
   static constexpr bool signed_weights = false;
 
   /// Whether it has `add_pairs`, which is `dot_bytes` with each lane kept as two 16-bit sums and is faster, and
-  /// `join_pairs`, which adds the two.
+  /// `join_pairs`, which adds the two, each times a multiplier if those are given.
   static constexpr bool short_sums = false;
+
+  /// Whether `dot_bytes` needs each two neighbouring inputs to add up to at most 128 in size.
+  static constexpr bool limits_pairs = true;
 
   /// a · b + c, fused if the CPU can.
   static Floats<A> multiply_add(Floats<A> a, Floats<A> b, Floats<A> c) { return xsimd::fma(a, b, c); }
@@ -170,6 +173,23 @@ Ints<A> pinned(Ints<A> values) {
   if constexpr (!requires { values.data.size(); }) __asm__("" : "+v"(values.data));  // unless it is emulated
 #endif
   return values;
+}
+
+/// The same pointer. g++ would otherwise keep one for each offset from it in an unrolled loop, and spill them.
+template <class A, class T>
+[[gnu::always_inline]] inline T* in_register(T* pointer) {
+#ifdef __GNUC__
+  __asm__("" : "+r"(pointer));
+#endif
+  return pointer;
+}
+
+/// Makes the compiler hold the object in memory here, so that it does not spill others for it.
+template <class A, class T>
+[[gnu::always_inline]] inline void keep_in_memory([[maybe_unused]] T& object) {
+#ifdef __GNUC__
+  __asm__("" : "+m"(object));
+#endif
 }
 
 /// Starts loading one cache line after another. The address is a number, since it may lie beyond every object.

@@ -1,4 +1,4 @@
-// The one layout of all quantised matrices, and the few numbers in which their formats differ.
+// The one layout of all matrices with a scale for each block, and the few numbers in which their formats differ.
 #pragma once
 
 #include <array>
@@ -57,11 +57,11 @@ inline constexpr std::uint8_t iq4_levels[16] = {1,   24,  45,  63,  79,  93,  10
                                                 129, 141, 153, 166, 181, 197, 217, 241};
 inline constexpr std::uint8_t fp4_levels[16] = {12, 13, 14, 15, 16, 18, 20, 24, 12, 11, 10, 9, 8, 6, 4, 0};
 
-/// In the order of `Format`, from q8 on.
+/// In the order of `Format`, from q8_32 on.
 inline constexpr Coding codings[] = {
-    {.bits = 8, .zero = 128, .rotated = true},                                 // q8
-    {.bits = 6, .zero = 32, .rotated = true},                                  // q6
-    {.bits = 4, .zero = 8, .rotated = true},                                   // q4
+    {.bits = 8, .zero = 128, .rotated = true},                                 // q8_32
+    {.bits = 6, .zero = 32, .rotated = true},                                  // q6_32
+    {.bits = 4, .zero = 8, .rotated = true},                                   // q4_32
     {.bits = 8, .zero = 128},                                                  // q8_0
     {.bits = 4, .zero = 8},                                                    // q4_0
     {.bits = 4, .minimums = true},                                             // q4_1
@@ -76,20 +76,20 @@ inline constexpr Coding codings[] = {
     {.bits = 4, .scales = Scales::stepped, .zero = 128, .table = iq4_levels},  // iq4_xs
     {.bits = 4, .scales = Scales::exponent, .zero = 12, .table = fp4_levels},  // mxfp4
 };
-static_assert(std::size(codings) + static_cast<std::size_t>(Format::q8) == format_names.size());
+static_assert(std::size(codings) + static_cast<std::size_t>(Format::q8_32) == format_names.size());
 
 constexpr bool is_quantized(Format format) { return format >= Format::q8; }
 
 constexpr std::size_t coding_index(Format quantized) {
-  return static_cast<std::size_t>(quantized) - static_cast<std::size_t>(Format::q8);
+  return static_cast<std::size_t>(quantized) - static_cast<std::size_t>(Format::q8_32);
 }
 
 constexpr const Coding& coding_of(Format quantized) { return codings[coding_index(quantized)]; }
 
-/// Our own formats round a block of weights w as H S w, and a block of inputs x as H S x / 32, which have the same dot
-/// product. H is the Hadamard matrix, and S has these signs on its diagonal. An outlier is so spread over its block,
-/// and no longer sets a coarse scale for the other 31. The signs are the Rudin-Shapiro sequence, which keeps a block's
-/// mean from becoming one.
+/// Our own formats of this layout round a block of weights w as H S w, and a block of inputs x as H S x / 32, which
+/// have the same dot product. H is the Hadamard matrix, and S has these signs on its diagonal. An outlier is so spread
+/// over its block, and no longer sets a coarse scale for the other 31. The signs are the Rudin-Shapiro sequence, which
+/// keeps a block's mean from becoming one.
 inline constexpr float rotation_signs[block_columns] = {1, 1, 1, -1, 1, 1, -1, 1, 1,  1,  1,  -1, -1, -1, 1,  -1,
                                                         1, 1, 1, -1, 1, 1, -1, 1, -1, -1, -1, 1,  1,  1,  -1, 1};
 

@@ -35,14 +35,25 @@ struct LaneSteps {
 };
 
 template <class A>
-Floats<A> hadamard_of_lanes(Floats<A> x) {
-  static constexpr LaneSteps<A> steps;
-#pragma GCC unroll 4
-  for (std::size_t step = 0; step < LaneSteps<A>::count; ++step) {
-    const auto partners = Batch<std::uint32_t, A>::load_unaligned(steps.partners[step]);
-    x = multiply_add<A>(x, Floats<A>::load_unaligned(steps.signs[step]), xsimd::swizzle(x, partners));
+inline constexpr LaneSteps<A> lane_steps;
+
+/// Each lane gets the value of the one whose index differs in bit `Step`.
+template <class A, std::size_t Step>
+[[gnu::always_inline]] inline Floats<A> partners(Floats<A> x) {
+  if constexpr (requires { Isa<A>::template partners<Step>(x); })
+    return Isa<A>::template partners<Step>(x);
+  else
+    return xsimd::swizzle(x, Batch<std::uint32_t, A>::load_unaligned(lane_steps<A>.partners[Step]));
+}
+
+template <class A, std::size_t Step = 0>
+[[gnu::always_inline]] inline Floats<A> hadamard_of_lanes(Floats<A> x) {
+  if constexpr (Step == LaneSteps<A>::count) {
+    return x;
+  } else {
+    const auto signs = Floats<A>::load_unaligned(lane_steps<A>.signs[Step]);
+    return hadamard_of_lanes<A, Step + 1>(multiply_add<A>(x, signs, partners<A, Step>(x)));
   }
-  return x;
 }
 
 /// An infinity or a NaN goes into the block's scale, so that it shows in the product.

@@ -57,9 +57,8 @@ void multiply_packed(Call& call, const Values<T>& x, const LinearRef& map, const
   state.work.kernels = kernels_for<T>(call);
   if (given == nullptr) {
     const Format format = map.packed().format;
-    const InputForm form = is_quantized(format) ? InputForm::quantized : InputForm::bf16;  // which some CPUs round to
-    const std::size_t rounded =
-        is_quantized(format) || format == Format::bf16 ? rows * input_bytes(form, map.inputs()) : 0;
+    const bool rounds = is_quantized(format) || format == Format::bf16;
+    const std::size_t rounded = rounds ? rows * rounded_input_bytes(map.inputs()) : 0;
     state.work.arena = call.room_for(arena_bytes<std::byte>(rounded) + arena_bytes<Partition>(1));
   }
   copy_values(call, x, from);

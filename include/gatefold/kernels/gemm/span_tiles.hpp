@@ -1,0 +1,174 @@
+// Register tiles for q8, q6, q4 and q3. A span is summed exactly, in integers, and then scaled.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "../isa/vector.hpp"
+#include "../quant/span_coding.hpp"
+
+namespace gatefold::detail::simd {
+
+/// One span of a panel, and the tokens that meet it.
+template <class A>
+struct SpanTile {
+  const std::byte* codes;  ///< of the first block
+  std::size_t blocks;
+  const float* scales;             ///< [row]
+  const InputSpan* const* inputs;  ///< each token's first span
+  std::size_t span;
+  float (*sums)[panel_rows];  ///< [token]
+  std::size_t prefetches;     ///< for each block and pass
+};
+
+/// Reads the levels of `span_codings[Index]`, each plus 128.
+template <class A, std::size_t Index>
+struct SpanLevels {
+  static constexpr SpanCoding coding = span_codings[Index];
+
+  /// `block` points at the vector's first row. Bits outside the codes may be set.
+  [[gnu::always_inline]] static Ints<A> word(const std::byte* block, std::size_t index) {
+    const auto stored = [&](std::size_t at) { return load_bits<A>(block + 4 * panel_rows * at); };
+    if constexpr (coding.bits == coding.slot) {
+      return stored(index);
+    } else {
+      constexpr int quarter = coding.slot / 4;
+      constexpr int mask = coding.quarter_mask;
+      const std::size_t first = index / 4 * 3;
+      if (index % 4 != 3) return stored(first + index % 4);
+      return (stored(first) >> 3 * quarter & mask) | (stored(first + 1) >> 2 * quarter & mask << quarter) |
+             (stored(first + 2) >> quarter & mask << 2 * quarter);
+    }
+  }
+
+  [[gnu::always_inline]] static Ints<A> of(const std::byte* block, std::size_t quad) {
+    if constexpr (coding.bits == 8) {
+      return word(block, quad);
+    } else if constexpr (coding.bits == 6) {
+      return (quad % 4 == 3 ? word(block, quad) : word(block, quad) & int{coding.code_mask}) + 96 * 0x01010101;
+    } else {
+      const Ints<A> both = word(block, quad / 2);
+      return Isa<A>::look_up(coding.table, (quad % 2 == 0 ? both : both >> 4) & 0x0f0f0f0f);
+    }
+  }
+
+  /// Writes the blocks as those of q8.
+  static Prefetcher<A> unpack(const SpanTile<A>& tile, std::byte* out, Prefetcher<A> prefetcher) {
+    const std::byte* block = tile.codes;
+    for (std::size_t left = tile.blocks; left > 0;
+         --left, block += coding.block_bytes, out += span_codings[0].block_bytes) {
+      for (std::size_t line = tile.prefetches; line > 0; --line) prefetcher.next();
+      for (std::size_t row = 0; row < panel_rows; row += lanes<A>) {
+        Ints<A> levels[block_quads];
+#pragma GCC unroll 8
+        for (std::size_t quad = 0; quad < block_quads; ++quad) levels[quad] = of(block + 4 * row, quad);
+#pragma GCC unroll 8
+        for (std::size_t quad = 0; quad < block_quads; ++quad)
+          store_bits<A>(levels[quad], out + 4 * (quad * panel_rows + row));
+      }
+    }
+    return prefetcher;
+  }
+};
+
+/// The span's share of a sum. Every kind of tile ends with this, so that all give the same bits.
+template <class A>
+[[gnu::always_inline]] inline void add_span(Ints<A> dots, const float* scales, float input_scale, float* sums) {
+  multiply_add<A>(xsimd::to_float(dots), Floats<A>::load_aligned(scales) * input_scale, Floats<A>::load_aligned(sums))
+      .store_aligned(sums);
+}
+
+/// `Tokens` tokens by all rows of the panel, in passes of as many rows as the registers hold sums for.
+template <class A, std::size_t Index, std::size_t Tokens>
+class SpanTiles {
+  using Levels = SpanLevels<A, Index>;
+
+  static constexpr std::size_t vectors = [] {
+    std::size_t count = panel_rows / lanes<A>;
+    while (count * (Tokens + 1) + 2 > Isa<A>::registers) count /= 2;
+    return count;
+  }();
+
+  using Dots = Ints<A>[Tokens][vectors];
+
+  using Blocks = const InputSpan::Block* [Tokens];
+  static constexpr std::size_t count = Tokens * vectors;
+
+  /// Where the CPU has `add_pairs`, each lane of `dots` is two sums of 16 bits.
+  [[gnu::always_inline]] static void add_block(const std::byte* codes, const Blocks& inputs, Dots& dots) {
+#pragma GCC unroll 8
+    for (std::size_t quad = 0; quad < block_quads; ++quad) {
+      Ints<A> w[vectors];
+#pragma GCC unroll 8
+      for (std::size_t v = 0; v < vectors; ++v)
+        w[v] = Levels::of(codes + 4 * v * lanes<A>, quad) ^ (Isa<A>::signed_weights ? ~0x7f7f7f7f : 0);
+#pragma GCC unroll 8
+      for (std::size_t t = 0; t < Tokens; ++t) {
+        const Ints<A> x = Isa<A>::broadcast_bits(inputs[t]->values + 4 * quad);
+#pragma GCC unroll 8
+        for (std::size_t v = 0; v < vectors; ++v) {
+          if constexpr (Isa<A>::short_sums)
+            dots[t][v] = pinned<A>(Isa<A>::add_pairs(dots[t][v], w[v], x));
+          else
+            dots[t][v] = pinned<A>(Isa<A>::dot_bytes(dots[t][v], w[v], x));
+        }
+      }
+    }
+  }
+
+  /// The registers are full of the short sums, so `dots` stays in memory.
+  [[gnu::always_inline]] static void add_block_in_shorts(const std::byte* codes, const Blocks& inputs, Dots& dots) {
+    Dots halves;
+#pragma GCC unroll 32
+    for (std::size_t i = 0; i < count; ++i)
+      halves[i / vectors][i % vectors] = Isa<A>::broadcast_bits(inputs[i / vectors]->offsets);
+    add_block(codes, inputs, halves);
+#pragma GCC unroll 32
+    for (std::size_t i = 0; i < count; ++i) {
+      const Ints<A> multipliers = Isa<A>::broadcast_bits(inputs[i / vectors]->multipliers);
+      dots[i / vectors][i % vectors] += Isa<A>::join_pairs(halves[i / vectors][i % vectors], multipliers);
+    }
+    if constexpr (2 * count + 4 > Isa<A>::registers) keep_in_memory<A>(dots);
+  }
+
+ public:
+  static constexpr std::size_t passes = panel_rows / (vectors * lanes<A>);
+
+  static Prefetcher<A> run(const SpanTile<A>& tile, std::size_t first_token, Prefetcher<A> prefetcher) {
+    const InputSpan* spans[Tokens];
+#pragma GCC unroll 8
+    for (std::size_t t = 0; t < Tokens; ++t) spans[t] = tile.inputs[first_token + t] + tile.span;
+    const std::size_t prefetches = tile.prefetches;
+#pragma GCC unroll 1
+    for (std::size_t row = 0; row < panel_rows; row += vectors * lanes<A>) {
+      Dots dots;
+      Blocks inputs;
+#pragma GCC unroll 32
+      for (std::size_t i = 0; i < count; ++i) {
+        inputs[i / vectors] = spans[i / vectors]->blocks;
+        dots[i / vectors][i % vectors] = Isa<A>::short_sums || Isa<A>::signed_weights ? 0 : spans[i / vectors]->offset;
+      }
+      const std::byte* codes = tile.codes + 4 * row;
+      for (std::size_t left = tile.blocks; left > 0; --left, codes += Levels::coding.block_bytes) {
+        for (std::size_t line = prefetches; line > 0; --line) prefetcher.next();
+        if constexpr (Isa<A>::short_sums)
+          add_block_in_shorts(codes, inputs, dots);
+        else
+          add_block(codes, inputs, dots);
+#pragma GCC unroll 8
+        for (const InputSpan::Block*& block : inputs) block = in_register<A>(block + 1);
+      }
+      const float* scales = tile.scales + row;
+      float(*sums)[panel_rows] = tile.sums + first_token;
+#pragma GCC unroll 32
+      for (std::size_t i = 0; i < count; ++i) {
+        const std::size_t at = i % vectors * lanes<A>;
+        add_span<A>(dots[i / vectors][i % vectors], scales + at, spans[i / vectors]->scale,
+                    sums[i / vectors] + row + at);
+      }
+    }
+    return prefetcher;
+  }
+};
+
+}  // namespace gatefold::detail::simd
