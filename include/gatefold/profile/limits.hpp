@@ -24,7 +24,7 @@ struct MachineLimits {
   double read = 0;  ///< GB/s
   double f32 = 0;   ///< GOP/s on registers alone, which also limits f16 weights
   double bf16 = 0;  ///< the same for bf16 weights
-  double int8 = 0;  ///< for quantised weights of 8 bits
+  double int8 = 0;  ///< for 8-bit weights with a scale for each 32
   double int4 = 0;  ///< for those of fewer bits, and for q8, whose sums fit 16 bits as theirs do
 };
 
@@ -95,7 +95,7 @@ namespace detail {
   return best;
 }
 
-/// One stream a thread, with and without prefetching.
+/// The best of one stream a thread, with and without prefetching, and of three.
 [[gnu::cold]] inline double measure_reading(const PeakLoops& loops, Executor& threads, std::size_t bytes) {
   constexpr std::size_t page = 4096;
   const std::size_t each = std::max(page, bytes / threads.workers() / page * page);
@@ -109,7 +109,11 @@ namespace detail {
                       read(memory.data() + task * each, memory.data() + (task + 1) * each, times, lead);
                     }));
   }
-  return best;
+  if (loops.read_three == nullptr) return best;
+  const std::size_t third = each / 3 / 256 * 256;
+  return std::max(best, best_rate(threads, 3 * third, [&](std::size_t task, std::size_t times) {
+                    loops.read_three(memory.data() + task * each, memory.data() + task * each + third, times, third);
+                  }));
 }
 
 }  // namespace detail

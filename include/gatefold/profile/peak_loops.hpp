@@ -17,14 +17,15 @@ struct PeakLoop {
   std::size_t operations = 0;  ///< in a round
 };
 
-/// Reads from `start` to `end` so many times, and may prefetch `lead` bytes ahead. The length is a multiple of 256.
+/// Reads from `start` to `end` so many times. The length is a multiple of 256. `read_ahead` prefetches `lead` bytes
+/// ahead, and `read_three` also reads what lies `lead` bytes ahead, and twice as far.
 using ReadLoop = void (*)(const std::byte* start, const std::byte* end, std::size_t times, std::size_t lead);
 
 /// A loop that this CPU cannot run is null.
 struct PeakLoops {
   PeakLoop f32, bf16, int8, int4;
   PeakLoop amx_bf16{}, amx_int8{};
-  ReadLoop read = nullptr, read_ahead = nullptr;
+  ReadLoop read = nullptr, read_ahead = nullptr, read_three = nullptr;
 };
 
 #if defined(__GNUC__) && defined(__x86_64__)
@@ -57,8 +58,13 @@ struct PeakLoops {
                      : "r"(start), "r"(end), "r"(lead)                                    \
                      : "cc", "memory", GATEFOLD_VECTORS);                                 \
   }
-#define GATEFOLD_READS(line, after) \
-  .read = GATEFOLD_READ(line, after), .read_ahead = GATEFOLD_READ("prefetcht1 \\at(%0,%4)\n" line, after)
+#define GATEFOLD_READS(line, after)                                            \
+  .read = GATEFOLD_READ(line("(%0)"), after),                                  \
+  .read_ahead = GATEFOLD_READ("prefetcht1 \\at(%0,%4)\n" line("(%0)"), after), \
+  .read_three = GATEFOLD_READ(line("(%0)") line("(%0,%4)") line("(%0,%4,2)"), after)
+#define GATEFOLD_AVX512_LINE(base) "vmovaps \\at" base ", %%zmm0\n"
+#define GATEFOLD_AVX_LINE(base) "vmovaps \\at" base ", %%ymm0\nvmovaps \\at+32" base ", %%ymm1\n"
+#define GATEFOLD_SSE_LINE(base) ".irp part,0,16,32,48\nmovaps \\at+\\part" base ", %%xmm0\n.endr\n"
 
 #define GATEFOLD_AMX_PEAK(products, instruction)                                                \
   PeakLoop {                                                                                    \
@@ -90,7 +96,7 @@ inline PeakLoops avx512_loops() {
                                 "vpmaddubsw %%zmm15, %%zmm14, %%zmm13\nvpmaddwd %%zmm15, %%zmm13, %%zmm13\n"
                                 "vpaddd %%zmm13, %%zmm\\r, %%zmm\\r"),
       .int4 = GATEFOLD_AVX_PEAK(64, "vpmaddubsw %%zmm15, %%zmm14, %%zmm13\nvpaddw %%zmm13, %%zmm\\r, %%zmm\\r"),
-      GATEFOLD_READS("vmovaps \\at(%0), %%zmm0", "vzeroupper")};
+      GATEFOLD_READS(GATEFOLD_AVX512_LINE, "vzeroupper")};
   if (__builtin_cpu_supports("avx512vnni"))
     loops.int8 = loops.int4 = GATEFOLD_AVX_PEAK(64, "vpdpbusd %%zmm15, %%zmm14, %%zmm\\r");
   if (has_avx512_bf16()) loops.bf16 = GATEFOLD_AVX_PEAK(32, "vdpbf16ps %%zmm15, %%zmm14, %%zmm\\r");
@@ -109,7 +115,7 @@ inline PeakLoops avx2_loops() {
                                 "vpmaddubsw %%ymm15, %%ymm14, %%ymm13\nvpmaddwd %%ymm15, %%ymm13, %%ymm13\n"
                                 "vpaddd %%ymm13, %%ymm\\r, %%ymm\\r"),
       .int4 = GATEFOLD_AVX_PEAK(32, "vpmaddubsw %%ymm15, %%ymm14, %%ymm13\nvpaddw %%ymm13, %%ymm\\r, %%ymm\\r"),
-      GATEFOLD_READS("vmovaps \\at(%0), %%ymm0\nvmovaps \\at+32(%0), %%ymm1", "vzeroupper")};
+      GATEFOLD_READS(GATEFOLD_AVX_LINE, "vzeroupper")};
   if (has_avx_vnni()) loops.int8 = loops.int4 = GATEFOLD_AVX_PEAK(32, "%{vex%} vpdpbusd %%ymm15, %%ymm14, %%ymm\\r");
   return loops;
 }
@@ -121,7 +127,7 @@ inline PeakLoops sse2_loops() {
           .bf16 = {},
           .int8 = shorts,
           .int4 = shorts,
-          GATEFOLD_READS(".irp part,0,16,32,48\nmovaps \\at+\\part(%0), %%xmm0\n.endr", "")};
+          GATEFOLD_READS(GATEFOLD_SSE_LINE, "")};
 }
 
 inline PeakLoops peak_loops() {
@@ -131,6 +137,9 @@ inline PeakLoops peak_loops() {
 }
 
 #undef GATEFOLD_AMX_PEAK
+#undef GATEFOLD_SSE_LINE
+#undef GATEFOLD_AVX_LINE
+#undef GATEFOLD_AVX512_LINE
 #undef GATEFOLD_READS
 #undef GATEFOLD_READ
 #undef GATEFOLD_SSE_PEAK

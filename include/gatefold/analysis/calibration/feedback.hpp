@@ -4,18 +4,12 @@
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
-#include <cstdlib>
 #include <utility>
 #include <vector>
 
 #include "moments.hpp"
 
 namespace gatefold::detail {
-
-inline float knob(const char* name, float value) {
-  const char* text = std::getenv(name);
-  return text ? float(atof(text)) : value;
-}
 
 /// For one section. With the rotated moments as Uᵀ D U, where U is upper triangular with ones on its diagonal, the cost
 /// of errors e is Σ_k D_k (e_k + Σ_{j>k} U_kj e_j)². So each weight is aimed to cancel the sum beside it.
@@ -55,8 +49,8 @@ class FeedbackFactors {
     double mean = 0;
     for (std::size_t k = 0; k < width_; ++k) mean += Moments::row_of(section, k)[k] / static_cast<double>(width_);
     const bool usable = is_finite(mean) && mean > 1e-30;
-    const double trust = rows / (rows + knob("PRIOR", 0.25F) * static_cast<double>(width_));
-    const double diagonal_trust = (1 - knob("DAMP", damping)) * rows / (rows + 32);
+    const double trust = rows / (rows + static_cast<double>(width_) / 4);
+    const double diagonal_trust = (1 - damping) * rows / (rows + 32);
     const auto factor = static_cast<float>(usable ? trust * diagonal_trust / mean : 0);
     for (std::size_t k = 0; k < width_; ++k) {
       const std::span<const float> given = Moments::row_of(section, k);

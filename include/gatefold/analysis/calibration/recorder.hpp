@@ -13,7 +13,7 @@
 
 #include "../../module/inventory.hpp"
 #include "../../module/observer.hpp"
-#include "feedback.hpp"
+#include "moments.hpp"
 
 namespace gatefold::detail {
 
@@ -107,7 +107,7 @@ class CalibrationRecorder final : public Observer, InputWatcher {
       if (!moments) moments = fresh;
       if (std::find(done.begin(), done.end(), moments.get()) != done.end()) continue;
       done.push_back(moments.get());
-      const bool routed = each->weights != nullptr && each->weights->size() == rows.count && knob("ROUTED", 1) != 0;
+      const bool routed = each->weights != nullptr && each->weights->size() == rows.count;
       moments->add(work, rows, routed ? std::span(*each->weights) : std::span<const float>());
     }
   }

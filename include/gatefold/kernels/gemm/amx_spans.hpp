@@ -42,10 +42,7 @@ class AmxSpans {
       Unit::template store<1>(&dots[0][panel_rows / 2], sizeof dots[0]);
     }
     if (end != 0) scale(tile, (end - 1) / max_tokens * max_tokens, end, dots);
-    SpanTile<A> rest = tile;
-    rest.inputs += end;
-    rest.sums += end;
-    return VectorSpans<A>::run(rest, tokens - end, prefetcher);
+    return VectorSpans<A>::run(tile, tokens, prefetcher, end);
   }
 
  private:
@@ -82,8 +79,7 @@ class AmxSpans {
     for (std::size_t t = 0; t < max_tokens && first + t < end; ++t) {
       const InputSpan& input = tile.inputs[first + t][tile.span];
       for (std::size_t row = 0; row < panel_rows; row += lanes<A>) {
-        add_span<A>(Ints<A>::load_aligned(dots[t] + row) + input.offset, tile.scales + row, input.scale,
-                    tile.sums[first + t] + row);
+        tile.finish(first + t, row, Ints<A>::load_aligned(dots[t] + row) + input.offset, input.scale);
       }
     }
   }

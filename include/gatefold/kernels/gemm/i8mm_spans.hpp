@@ -19,12 +19,12 @@ class I8mmSpans {
     return tokens / tile_tokens * (panel_rows / tile_rows) + VectorSpans<A>::passes(tokens % tile_tokens);
   }
 
-  static Prefetcher<A> run(const SpanTile<A>& whole, std::size_t tokens, Prefetcher<A> prefetcher) {
-    SpanTile<A> tile = whole;
-    for (; tokens >= tile_tokens; tokens -= tile_tokens, tile.inputs += tile_tokens, tile.sums += tile_tokens) {
-      for (std::size_t row = 0; row < panel_rows; row += tile_rows) prefetcher = run_rows(tile, row, prefetcher);
+  static Prefetcher<A> run(const SpanTile<A>& tile, std::size_t tokens, Prefetcher<A> prefetcher) {
+    std::size_t first = 0;
+    for (; first + tile_tokens <= tokens; first += tile_tokens) {
+      for (std::size_t row = 0; row < panel_rows; row += tile_rows) prefetcher = run_rows(tile, first, row, prefetcher);
     }
-    return VectorSpans<A>::run(tile, tokens, prefetcher);
+    return VectorSpans<A>::run(tile, tokens, prefetcher, first);
   }
 
  private:
@@ -36,9 +36,10 @@ class I8mmSpans {
     __asm__(".arch_extension i8mm\nusmmla %0.4s, %1.16b, %2.16b" : "+w"(sums) : "w"(two_rows), "w"(two_tokens));
   }
 
-  static Prefetcher<A> run_rows(const SpanTile<A>& tile, std::size_t row, Prefetcher<A> prefetcher) {
+  static Prefetcher<A> run_rows(const SpanTile<A>& tile, std::size_t first_token, std::size_t row,
+                                Prefetcher<A> prefetcher) {
     int32x4_t dots[tile_tokens / 2][tile_rows / 2] = {};
-    const auto input = [&](std::size_t t) -> const InputSpan& { return tile.inputs[t][tile.span]; };
+    const auto input = [&](std::size_t t) -> const InputSpan& { return tile.inputs[first_token + t][tile.span]; };
     for (std::size_t b = 0; b < tile.blocks; ++b) {
       for (std::size_t line = tile.prefetches; line > 0; --line) prefetcher.next();
       for (std::size_t quad = 0; quad < block_quads; quad += 2) {
@@ -66,8 +67,7 @@ class I8mmSpans {
       const int32x4_t first = dots[t / 2][i % 2 * 2];
       const int32x4_t second = dots[t / 2][i % 2 * 2 + 1];
       const Ints<A> own = t % 2 == 0 ? vuzp1q_s32(first, second) : vuzp2q_s32(first, second);
-      const std::size_t at = row + i % 2 * 4;
-      add_span<A>(own + input(t).offset, tile.scales + at, input(t).scale, tile.sums[t] + at);
+      tile.finish(first_token + t, row + i % 2 * 4, own + input(t).offset, input(t).scale);
     }
     return prefetcher;
   }

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "../table.hpp"
+#include "span_streams.hpp"
 #include "span_tiles.hpp"
 #include "tile_sizes.hpp"
 
@@ -16,15 +17,15 @@ struct SpanTileSize {
   std::size_t passes;
 };
 
-template <class A, std::size_t Index, std::size_t Tokens>
-inline constexpr SpanTileSize<A> span_tile{SpanTiles<A, Index, Tokens>::run, SpanTiles<A, Index, Tokens>::passes};
+template <class A, std::size_t Tokens>
+inline constexpr SpanTileSize<A> span_tile{SpanTiles<A, 0, Tokens>::run, SpanTiles<A, 0, Tokens>::passes};
 
 /// Runs any number of tokens through a span of bytes.
 template <class A>
 struct VectorSpans {
   static constexpr std::size_t max_tokens = 6;
-  static constexpr SpanTileSize<A> sizes[max_tokens] = {span_tile<A, 0, 1>, span_tile<A, 0, 2>, span_tile<A, 0, 3>,
-                                                        span_tile<A, 0, 4>, span_tile<A, 0, 5>, span_tile<A, 0, 6>};
+  static constexpr SpanTileSize<A> sizes[max_tokens] = {span_tile<A, 1>, span_tile<A, 2>, span_tile<A, 3>,
+                                                        span_tile<A, 4>, span_tile<A, 5>, span_tile<A, 6>};
 
   /// The last two tiles share their tokens, as a small one does less work for each load.
   static std::size_t next_tokens(std::size_t left) {
@@ -37,8 +38,10 @@ struct VectorSpans {
     return found;
   }
 
-  static Prefetcher<A> run(const SpanTile<A>& tile, std::size_t tokens, Prefetcher<A> prefetcher) {
-    for (std::size_t first = 0, count = 0; first < tokens; first += count) {
+  /// For the tokens from `first` on.
+  static Prefetcher<A> run(const SpanTile<A>& tile, std::size_t tokens, Prefetcher<A> prefetcher,
+                           std::size_t first = 0) {
+    for (std::size_t count = 0; first < tokens; first += count) {
       count = next_tokens(tokens - first);
       prefetcher = sizes[count - 1].run(tile, first, prefetcher);
     }
@@ -46,17 +49,19 @@ struct VectorSpans {
   }
 };
 
-/// How a format of fewer than 8 bits is read: by tiles of its own for a few tokens, and otherwise into bytes.
+/// How a format is read.
 template <class A>
 struct SpanReader {
-  static constexpr std::size_t max_tokens = 2;
+  void (*streamed[2])(const Product&);  ///< for one token, and for two
 
-  SpanTileSize<A> sizes[max_tokens];
-  Prefetcher<A> (*unpack)(const SpanTile<A>& tile, std::byte* out, Prefetcher<A> prefetcher);
+  /// For more tokens. It is null for q8, whose codes are bytes already.
+  Prefetcher<A> (*unpack)(const SpanTile<A>& tile, std::byte* out, Prefetcher<A> prefetcher) = nullptr;
 
   template <std::size_t Index>
   static constexpr SpanReader of() {
-    return {{span_tile<A, Index, 1>, span_tile<A, Index, 2>}, SpanLevels<A, Index>::unpack};
+    SpanReader reader{{SpanStreams<A, Index, 1>::run, SpanStreams<A, Index, 2>::run}};
+    if constexpr (span_codings[Index].bits < 8) reader.unpack = SpanLevels<A, Index>::unpack;
+    return reader;
   }
 };
 
@@ -64,14 +69,13 @@ struct SpanReader {
 template <class A, class Bytes = VectorSpans<A>>
 void multiply_spans(const Product& product) {
   using Reader = SpanReader<A>;
-  static constexpr Reader readers[] = {Reader::template of<1>(), Reader::template of<2>(), Reader::template of<3>()};
+  static constexpr Reader readers[] = {Reader::template of<0>(), Reader::template of<1>(), Reader::template of<2>(),
+                                       Reader::template of<3>()};
   const SpanCoding& coding = span_codings[product.coding];
+  const Reader& reader = readers[product.coding];
   const std::size_t tokens = product.tokens;
   if (tokens == 0) return;
-  const Reader* reader = coding.bits < 8 ? &readers[product.coding - 1] : nullptr;
-  const SpanTileSize<A>* direct =
-      reader != nullptr && tokens <= Reader::max_tokens ? &reader->sizes[tokens - 1] : nullptr;
-  const bool unpacks = reader != nullptr && direct == nullptr;
+  if (tokens <= 2) return reader.streamed[tokens - 1](product);
 
   const InputSpan* inputs[Product::max_tokens];
   for (std::size_t t = 0; t < tokens; ++t)
@@ -81,7 +85,7 @@ void multiply_spans(const Product& product) {
   alignas(64) std::byte bytes[span_blocks * span_codings[0].block_bytes];
 
   // All passes share the fetching of what follows, so that memory is busy all the time and no pass waits.
-  const std::size_t passes = direct != nullptr ? direct->passes : Bytes::passes(tokens) + (unpacks ? 1 : 0);
+  const std::size_t passes = Bytes::passes(tokens) + (reader.unpack != nullptr ? 1 : 0);
   const std::size_t share = (coding.span_bytes + passes * span_blocks - 1) / (passes * span_blocks);
   const std::size_t prefetches = (share + cache_line - 1) / cache_line;
   const std::size_t lead = prefetch_distance<A> + (passes > 1 ? coding.span_bytes : 0);
@@ -90,36 +94,30 @@ void multiply_spans(const Product& product) {
   const std::size_t blocks = (product.columns + block_columns - 1) / block_columns;
   for (std::size_t row = 0; row < product.rows; row += panel_rows) {
     const std::size_t left = product.rows - row;
-    for (std::size_t t = 0; t < tokens; ++t) {
-      for (std::size_t at = 0; at < panel_rows; at += lanes<A>) Floats<A>(0.0F).store_aligned(sums[t] + at);
-    }
     const std::byte* span = product.panels + row / panel_rows * product.panel_stride;
     for (std::size_t first = 0; first < blocks; first += span_blocks, span += coding.span_bytes) {
-      for (std::size_t at = 0; at < panel_rows; at += lanes<A>) {
-        const Ints<A> both = load_bits<A>(span + 4 * (at % 16));
-        from_bits<A>(at < 16 ? both << 16 : both & ~0xffff).store_aligned(scales + at);
-      }
+      read_scales<A>(span, scales);
+      const bool last = first + span_blocks >= blocks;
+      const bool delivers = last && left >= panel_rows;
       SpanTile<A> tile{.codes = span + SpanCoding::scales_bytes,
                        .blocks = blocks - first < span_blocks ? blocks - first : span_blocks,
                        .scales = scales,
                        .inputs = inputs,
                        .span = first / span_blocks,
-                       .sums = sums,
-                       .prefetches = prefetches};
+                       .prefetches = prefetches,
+                       .before = first == 0 ? nullptr : sums[0],
+                       .after = delivers ? product.out + row : sums[0],
+                       .after_stride = delivers ? product.out_stride : panel_rows};
       prefetcher.address = reinterpret_cast<std::uintptr_t>(span) + lead;
-      if (passes > 1 && left <= panel_rows && first + span_blocks >= blocks && product.next != nullptr)
+      if (passes > 1 && left <= panel_rows && last && product.next != nullptr)
         prefetcher.address = reinterpret_cast<std::uintptr_t>(product.next);
-      if (unpacks) {
-        prefetcher = reader->unpack(tile, bytes, prefetcher);
+      if (reader.unpack != nullptr) {
+        prefetcher = reader.unpack(tile, bytes, prefetcher);
         tile.codes = bytes;
       }
-      prefetcher = direct != nullptr ? direct->run(tile, 0, prefetcher) : Bytes::run(tile, tokens, prefetcher);
+      prefetcher = Bytes::run(tile, tokens, prefetcher);
     }
-    for (std::size_t t = 0; t < tokens; ++t) {
-      float* out = product.out + t * product.out_stride + row;
-      for (std::size_t at = 0; at < panel_rows && at < left; at += lanes<A>)
-        store<A>(Floats<A>::load_aligned(sums[t] + at), out + at, left - at);
-    }
+    if (left < panel_rows) write_panel<A>(product, row, sums);
   }
 }
 

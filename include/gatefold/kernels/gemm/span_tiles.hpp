@@ -4,8 +4,10 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "../../core/memory.hpp"
 #include "../isa/vector.hpp"
 #include "../quant/span_coding.hpp"
+#include "../table.hpp"
 
 namespace gatefold::detail::simd {
 
@@ -17,9 +19,38 @@ struct SpanTile {
   const float* scales;             ///< [row]
   const InputSpan* const* inputs;  ///< each token's first span
   std::size_t span;
-  float (*sums)[panel_rows];  ///< [token]
-  std::size_t prefetches;     ///< for each block and pass
+  std::size_t prefetches;  ///< for each block and pass
+  const float* before;     ///< the sums of the spans before, [token][row]; null for the first span
+  float* after;            ///< where they go with this span's share
+  std::size_t after_stride;
+
+  /// Every kind of tile ends with this, so that all give the same bits.
+  [[gnu::always_inline]] void finish(std::size_t token, std::size_t row, Ints<A> dots, float input_scale) const {
+    const auto sums = before != nullptr ? Floats<A>::load_aligned(before + token * panel_rows + row) : Floats<A>(0.0F);
+    multiply_add<A>(xsimd::to_float(dots), Floats<A>::load_aligned(scales + row) * input_scale, sums)
+        .store_unaligned(after + token * after_stride + row);
+  }
 };
+
+template <class A>
+[[gnu::always_inline]] inline void read_scales(const std::byte* span, float (&scales)[panel_rows]) {
+#pragma GCC unroll 8
+  for (std::size_t row = 0; row < panel_rows; row += lanes<A>) {
+    const Ints<A> both = load_bits<A>(span + 4 * (row % 16));
+    from_bits<A>(row < 16 ? both << 16 : both & ~0xffff).store_aligned(scales + row);
+  }
+}
+
+/// Copies the sums of the panel that begins at `row` to the product's results.
+template <class A>
+void write_panel(const Product& product, std::size_t row, const float (*sums)[panel_rows]) {
+  const std::size_t left = product.rows - row;
+  for (std::size_t t = 0; t < product.tokens; ++t) {
+    float* out = product.out + t * product.out_stride + row;
+    for (std::size_t at = 0; at < panel_rows && at < left; at += lanes<A>)
+      store<A>(Floats<A>::load_aligned(sums[t] + at), out + at, left - at);
+  }
+}
 
 /// Reads the levels of `span_codings[Index]`, each plus 128.
 template <class A, std::size_t Index>
@@ -71,13 +102,6 @@ struct SpanLevels {
   }
 };
 
-/// The span's share of a sum. Every kind of tile ends with this, so that all give the same bits.
-template <class A>
-[[gnu::always_inline]] inline void add_span(Ints<A> dots, const float* scales, float input_scale, float* sums) {
-  multiply_add<A>(xsimd::to_float(dots), Floats<A>::load_aligned(scales) * input_scale, Floats<A>::load_aligned(sums))
-      .store_aligned(sums);
-}
-
 /// `Tokens` tokens by all rows of the panel, in passes of as many rows as the registers hold sums for.
 template <class A, std::size_t Index, std::size_t Tokens>
 class SpanTiles {
@@ -89,11 +113,71 @@ class SpanTiles {
     return count;
   }();
 
-  using Dots = Ints<A>[Tokens][vectors];
-
-  using Blocks = const InputSpan::Block* [Tokens];
   static constexpr std::size_t count = Tokens * vectors;
 
+ public:
+  static constexpr std::size_t rows = vectors * lanes<A>;  ///< in a pass
+  static constexpr std::size_t passes = panel_rows / rows;
+
+  using Dots = Ints<A>[Tokens][vectors];
+  using Spans = const InputSpan* [Tokens];
+  using Blocks = const InputSpan::Block* [Tokens];
+
+  [[gnu::always_inline]] static void begin(const Spans& spans, Blocks& inputs, Dots& dots) {
+#pragma GCC unroll 32
+    for (std::size_t i = 0; i < count; ++i) {
+      inputs[i / vectors] = spans[i / vectors]->blocks;
+      dots[i / vectors][i % vectors] = Isa<A>::short_sums || Isa<A>::signed_weights ? 0 : spans[i / vectors]->offset;
+    }
+  }
+
+  /// Adds a block. `codes` points at the first row of the pass.
+  [[gnu::always_inline]] static void add(const std::byte* codes, const Blocks& inputs, Dots& dots) {
+    if constexpr (Isa<A>::short_sums)
+      add_block_in_shorts(codes, inputs, dots);
+    else
+      add_block(codes, inputs, dots);
+  }
+
+  /// `tile` is a copy, which the stores cannot change for all that the compiler knows.
+  [[gnu::always_inline]] static void finish(const SpanTile<A> tile, std::size_t first_token, std::size_t row,
+                                            const Spans& spans, const Dots& dots) {
+#pragma GCC unroll 32
+    for (std::size_t i = 0; i < count; ++i) {
+      const std::size_t t = i / vectors;
+      tile.finish(first_token + t, row + i % vectors * lanes<A>, dots[t][i % vectors], spans[t]->scale);
+    }
+  }
+
+  static Prefetcher<A> run(const SpanTile<A>& tile, std::size_t first_token, Prefetcher<A> prefetcher) {
+    Spans spans;
+#pragma GCC unroll 8
+    for (std::size_t t = 0; t < Tokens; ++t) {
+      spans[t] = tile.inputs[first_token + t] + tile.span;
+      Prefetcher<A> results{reinterpret_cast<std::uintptr_t>(tile.after + (first_token + t) * tile.after_stride),
+                            cache_line};
+      results.next();
+      results.next();
+    }
+    const std::size_t prefetches = tile.prefetches;
+#pragma GCC unroll 1
+    for (std::size_t row = 0; row < panel_rows; row += rows) {
+      Dots dots;
+      Blocks inputs;
+      begin(spans, inputs, dots);
+      const std::byte* codes = tile.codes + 4 * row;
+      for (std::size_t left = tile.blocks; left > 0; --left, codes += Levels::coding.block_bytes) {
+        for (std::size_t line = prefetches; line > 0; --line) prefetcher.next();
+        add(codes, inputs, dots);
+#pragma GCC unroll 8
+        for (const InputSpan::Block*& block : inputs) block = in_register<A>(block + 1);
+      }
+      finish(tile, first_token, row, spans, dots);
+    }
+    return prefetcher;
+  }
+
+ private:
   /// Where the CPU has `add_pairs`, each lane of `dots` is two sums of 16 bits.
   [[gnu::always_inline]] static void add_block(const std::byte* codes, const Blocks& inputs, Dots& dots) {
 #pragma GCC unroll 8
@@ -129,45 +213,6 @@ class SpanTiles {
       dots[i / vectors][i % vectors] += Isa<A>::join_pairs(halves[i / vectors][i % vectors], multipliers);
     }
     if constexpr (2 * count + 4 > Isa<A>::registers) keep_in_memory<A>(dots);
-  }
-
- public:
-  static constexpr std::size_t passes = panel_rows / (vectors * lanes<A>);
-
-  static Prefetcher<A> run(const SpanTile<A>& tile, std::size_t first_token, Prefetcher<A> prefetcher) {
-    const InputSpan* spans[Tokens];
-#pragma GCC unroll 8
-    for (std::size_t t = 0; t < Tokens; ++t) spans[t] = tile.inputs[first_token + t] + tile.span;
-    const std::size_t prefetches = tile.prefetches;
-#pragma GCC unroll 1
-    for (std::size_t row = 0; row < panel_rows; row += vectors * lanes<A>) {
-      Dots dots;
-      Blocks inputs;
-#pragma GCC unroll 32
-      for (std::size_t i = 0; i < count; ++i) {
-        inputs[i / vectors] = spans[i / vectors]->blocks;
-        dots[i / vectors][i % vectors] = Isa<A>::short_sums || Isa<A>::signed_weights ? 0 : spans[i / vectors]->offset;
-      }
-      const std::byte* codes = tile.codes + 4 * row;
-      for (std::size_t left = tile.blocks; left > 0; --left, codes += Levels::coding.block_bytes) {
-        for (std::size_t line = prefetches; line > 0; --line) prefetcher.next();
-        if constexpr (Isa<A>::short_sums)
-          add_block_in_shorts(codes, inputs, dots);
-        else
-          add_block(codes, inputs, dots);
-#pragma GCC unroll 8
-        for (const InputSpan::Block*& block : inputs) block = in_register<A>(block + 1);
-      }
-      const float* scales = tile.scales + row;
-      float(*sums)[panel_rows] = tile.sums + first_token;
-#pragma GCC unroll 32
-      for (std::size_t i = 0; i < count; ++i) {
-        const std::size_t at = i % vectors * lanes<A>;
-        add_span<A>(dots[i / vectors][i % vectors], scales + at, spans[i / vectors]->scale,
-                    sums[i / vectors] + row + at);
-      }
-    }
-    return prefetcher;
   }
 };
 
