@@ -117,6 +117,5 @@ TEST_CASE_FIXTURE(ScratchFolder, "a calibration that cannot apply is refused") {
   CHECK_REFUSED(InputError, "q6, q4 or q3", load_as(checkpoint("granitemoe"), Format::q8));
   CHECK_REFUSED(MismatchError, "of another model", load_as(checkpoint("llama"), Format::q4));
   save_packed(load_as(checkpoint("granitemoe"), Format::q6), path() / "rounded");
-  CHECK_REFUSED(InputError, "stored as q6",
-                open(path() / "rounded", {.weights = Format::q6, .calibration = calibrate(model, samples)}));
+  CHECK_REFUSED(MismatchError, "in q6 already", load_as(path() / "rounded", Format::q6));
 }

@@ -28,7 +28,11 @@ class CalibratedRounding final : public Rounding {
     for (Fill& fill : fills) {
       if (!fill.target->keeps_format() && fill.source) matrices.push_back(&fill);
     }
-    if (matrices.empty()) fail<InputError>("a calibration cannot improve weights that are stored as ", name_of(wanted));
+    for (const Fill* fill : matrices) static_cast<void>(record_of(*fill));
+    if (matrices.size() < records_.size()) {
+      fail<MismatchError>("the calibration is for ", records_.size(), " matrices, but ", matrices.size(),
+                          " are to be rounded; either it is of another model, or the file is in ", name_of(wanted), " already");
+    }
     promote_experts(matrices, wanted);
     for (Fill* fill : matrices) {
       const std::shared_ptr<const Moments> moments = record_of(*fill).moments;
