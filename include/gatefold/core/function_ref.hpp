@@ -17,15 +17,17 @@ class FunctionRef<Result(Arguments...)> {
   /// Refers to `callable`.
   template <class Callable>
     requires(!std::same_as<Callable, FunctionRef> && std::is_invocable_r_v<Result, const Callable&, Arguments...>)
-  FunctionRef(const Callable& callable)
-      : callable_(&callable), call_([](const void* erased, Arguments... arguments) -> Result {
-          return (*static_cast<const Callable*>(erased))(std::forward<Arguments>(arguments)...);
-        }) {}
+  FunctionRef(const Callable& callable) : callable_(&callable), call_(&call<Callable>) {}
 
   /// Calls it.
   Result operator()(Arguments... arguments) const { return call_(callable_, std::forward<Arguments>(arguments)...); }
 
  private:
+  template <class Callable>
+  static Result call(const void* callable, Arguments... arguments) {
+    return (*static_cast<const Callable*>(callable))(std::forward<Arguments>(arguments)...);
+  }
+
   const void* callable_;
   Result (*call_)(const void*, Arguments...);
 };

@@ -27,7 +27,7 @@ class AnyLayer {
   /// Takes a layer over.
   template <class L>
     requires(!std::same_as<L, AnyLayer> && Layer<L>)
-  AnyLayer(L layer) : held_(std::make_unique<Holder<L>>(std::move(layer))) {}
+  AnyLayer(L layer) : held_(new Holder<L>(std::move(layer))) {}
 
   /// Copies the layer.
   AnyLayer(const AnyLayer& other) : held_(other.held_ ? other.held_->copy() : nullptr) {}
@@ -69,12 +69,14 @@ class AnyLayer {
     virtual void walk(detail::Walk& walk, const detail::MoveDetector& moves) = 0;
   };
 
+  // It is made with `new`, as `std::make_unique` would compile a `std::unique_ptr` for each type of layer.
   template <class L>
   struct Holder final : Held {
     L layer;
 
-    explicit Holder(L given) : layer(std::move(given)) {}
-    [[nodiscard]] std::unique_ptr<Held> copy() const override { return std::make_unique<Holder>(layer); }
+    explicit Holder(const L& given) : layer(given) {}
+    explicit Holder(L&& given) : layer(std::move(given)) {}
+    [[nodiscard]] std::unique_ptr<Held> copy() const override { return std::unique_ptr<Held>(new Holder(layer)); }
     [[nodiscard]] Sizes sizes() const override { return sizes_of(layer); }
     void forward(Input<dynamic>& in, Output<dynamic>& out, const Pass& pass) const override {
       forward_wanted(layer, in, out, pass);

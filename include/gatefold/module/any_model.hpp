@@ -6,6 +6,7 @@
 #include <memory>
 #include <utility>
 
+#include "../core/erased.hpp"
 #include "../core/move_detector.hpp"
 #include "model_info.hpp"
 #include "model_ref.hpp"
@@ -22,11 +23,11 @@ class AnyModel {
 
   /// Takes a model over.
   template <TokenLayer Model>
-  explicit AnyModel(Model model) : info(model.info), type_(&type_tag<Model>) {
-    auto owned = std::make_shared<Model>(std::move(model));
-    ref_ = detail::ref_to(*owned);
-    own_info_ = &owned->info;
-    model_ = std::move(owned);
+  explicit AnyModel(Model model)
+      : info(model.info), type_(&type_tag<Model>), model_(detail::make_erased<Model>(std::move(model))) {
+    Model& owned = *static_cast<Model*>(model_.get());
+    ref_ = detail::ref_to(owned);
+    own_info_ = &owned.info;
   }
 
   /// The number of tokens.
@@ -59,7 +60,7 @@ class AnyModel {
   static inline char type_tag = 0;
 
   const char* type_;
-  std::shared_ptr<const void> model_;
+  std::shared_ptr<void> model_;
   ModelInfo* own_info_;
   detail::ModelRef ref_{};
   detail::MoveDetector moves_;

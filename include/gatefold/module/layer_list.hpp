@@ -25,10 +25,10 @@ class LayerList {
   /// The same for reading.
   [[nodiscard]] const L& operator[](std::size_t index) const { return layers_[checked(index)]; }
 
-  [[nodiscard]] auto begin() { return layers_.begin(); }        ///< the layers as a range
-  [[nodiscard]] auto begin() const { return layers_.begin(); }  ///< likewise
-  [[nodiscard]] auto end() { return layers_.end(); }            ///< likewise
-  [[nodiscard]] auto end() const { return layers_.end(); }      ///< likewise
+  [[nodiscard]] L* begin() { return layers_.data(); }                      ///< the layers as a range
+  [[nodiscard]] const L* begin() const { return layers_.data(); }          ///< likewise
+  [[nodiscard]] L* end() { return begin() + layers_.size(); }              ///< likewise
+  [[nodiscard]] const L* end() const { return begin() + layers_.size(); }  ///< likewise
 
   /// The number of layers.
   [[nodiscard]] static constexpr std::size_t size()

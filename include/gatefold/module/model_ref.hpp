@@ -29,10 +29,13 @@ struct PartsRef {
 };
 
 template <class Model>
+Inventory list_erased(const void* model, PlanState* plan, const KnownSizes* sizes) {
+  return inventory_of(*static_cast<const Model*>(model), plan, sizes);
+}
+
+template <class Model>
 PartsRef parts_of(const Model& model) {
-  return {&model, [](const void* erased, PlanState* plan, const KnownSizes* sizes) {
-            return inventory_of(*static_cast<const Model*>(erased), plan, sizes);
-          }};
+  return {&model, &list_erased<Model>};
 }
 
 struct ModelRef : PartsRef {
@@ -68,6 +71,25 @@ auto typed_input(const void* in, std::size_t rows, InputKind kind) {
 }
 
 template <class Model>
+void forward_erased(const void* erased, const void* in, std::size_t rows, InputKind kind, RowSpan<float> out,
+                    Pass pass) {
+  const Model& model = *static_cast<const Model*>(erased);
+  Output<Model::output_width> result(out.data, {out.rows, out.width});
+  const PartScope scope(model, pass.observer());
+  model.forward(typed_input<Model>(in, rows, kind), result, pass);
+}
+
+template <class Model>
+void encode_erased(const void* erased, const void* in, std::size_t rows, InputKind kind, RowSpan<float> out,
+                   Pass pass) {
+  using Encoder = decltype(Model::encoder);
+  const Model& model = *static_cast<const Model*>(erased);
+  Output<Encoder::output_width> result(out.data, {out.rows, out.width});
+  const PartScope scope(model.encoder, pass.observer());
+  model.encode(typed_input<Encoder>(in, rows, kind), result, pass);
+}
+
+template <class Model>
   requires Layer<Model> || TokenLayer<Model>
 ModelRef ref_to(const Model& model) {
   const Sizes sizes = sizes_of(model);
@@ -76,12 +98,7 @@ ModelRef ref_to(const Model& model) {
   ref.output_width = sizes.output_width;
   ref.gives_logits = traits_of<Model>.language_model;
   ref.fixed_size = is_fixed_size<Model>;
-  ref.forward = [](const void* erased, const void* in, std::size_t rows, InputKind kind, RowSpan<float> out,
-                   Pass pass) {
-    Output<Model::output_width> result(out.data, {out.rows, out.width});
-    const PartScope scope(*static_cast<const Model*>(erased), pass.observer());
-    static_cast<const Model*>(erased)->forward(typed_input<Model>(in, rows, kind), result, pass);
-  };
+  ref.forward = &forward_erased<Model>;
   if constexpr (HasInfo<Model>) ref.trained_length = model.info.trained_length;
   if constexpr (traits_of<Model>.encoder_decoder) {
     using Encoder = decltype(Model::encoder);
@@ -89,12 +106,7 @@ ModelRef ref_to(const Model& model) {
     ref.source = Layer<Encoder> ? InputKind{.width = encoder.input_width} : InputKind{.vocabulary = encoder.vocabulary};
     if (!Layer<Encoder> && !TokenLayer<Encoder>) ref.source = ref.input;  // it shares the decoder's embedding
     ref.encoded_width = encoder.output_width;
-    ref.encode = [](const void* erased, const void* in, std::size_t rows, InputKind kind, RowSpan<float> out,
-                    Pass pass) {
-      Output<Encoder::output_width> result(out.data, {out.rows, out.width});
-      const PartScope scope(static_cast<const Model*>(erased)->encoder, pass.observer());
-      static_cast<const Model*>(erased)->encode(typed_input<Encoder>(in, rows, kind), result, pass);
-    };
+    ref.encode = &encode_erased<Model>;
   }
   return ref;
 }

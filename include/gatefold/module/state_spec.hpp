@@ -7,6 +7,7 @@
 #include <tuple>
 #include <type_traits>
 
+#include "../core/erased.hpp"
 #include "../core/function_ref.hpp"
 #include "../tensor/tensor.hpp"
 
@@ -116,9 +117,9 @@ StateSpec state_spec_of(const L& layer) {
   using State = typename L::State;
   return {&layer, &state_type<State>, []([[maybe_unused]] const void* erased) -> std::shared_ptr<void> {
             if constexpr (requires(const L& self) { self.initial_state(); }) {
-              return std::make_shared<State>(static_cast<const L*>(erased)->initial_state());
+              return make_erased<State>(static_cast<const L*>(erased)->initial_state());
             } else {
-              return std::make_shared<State>();
+              return make_erased<State>();
             }
           }};
 }

@@ -13,6 +13,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "../core/erased.hpp"
 #include "../kernels/gemm/gemm.hpp"
 #include "adapter.hpp"
 #include "expert_bank.hpp"
@@ -28,24 +29,35 @@ template <class Model>
 Inventory inventory_of(const Model& model, PlanState* plan = nullptr, const KnownSizes* sizes = nullptr);
 
 /// A bank that runs a copy of a layer's experts, and so outlives the layer.
-template <class Experts>
-struct CopiedExperts final : ExpertBank {
-  Experts experts;
+class CopiedExperts final : public ExpertBank {
+ public:
+  using Run = void (*)(const void* experts, Input<dynamic>& in, std::span<const ExpertGroup> groups,
+                       Output<dynamic>& out, Pass& pass);
 
-  explicit CopiedExperts(const Experts& original) : experts(original) {}
+  CopiedExperts(std::shared_ptr<void> experts, Run run_experts) : experts_(std::move(experts)), run_(run_experts) {}
 
   void run(Input<dynamic> in, std::span<const ExpertGroup> groups, Output<dynamic> out, Pass pass) const override {
-    experts.run(in, groups, out, pass);
+    run_(experts_.get(), in, groups, out, pass);
   }
+
+  template <class Experts>
+  static void run_as(const void* experts, Input<dynamic>& in, std::span<const ExpertGroup> groups, Output<dynamic>& out,
+                     Pass& pass) {
+    static_cast<const Experts*>(experts)->run(in, groups, out, pass);
+  }
+
+ private:
+  std::shared_ptr<void> experts_;
+  Run run_;
 };
 
 /// See `MoeLayer::copy_experts`.
 template <class Experts>
 [[gnu::cold]] std::shared_ptr<const ExpertBank> copy_experts(const void* original, Inventory& listed) {
   if constexpr (std::copy_constructible<std::remove_cvref_t<decltype(std::declval<Experts&>()[0])>>) {
-    auto copy = std::make_shared<CopiedExperts<Experts>>(*static_cast<const Experts*>(original));
-    listed = inventory_of(copy->experts);
-    return copy;
+    std::shared_ptr<void> copy = make_erased<Experts>(*static_cast<const Experts*>(original));
+    listed = inventory_of(*static_cast<const Experts*>(copy.get()));
+    return std::make_shared<CopiedExperts>(std::move(copy), &CopiedExperts::run_as<Experts>);
   } else {
     return nullptr;
   }
@@ -104,7 +116,7 @@ class Walk {
     Walk& walk;
     L& layer;
     std::size_t& index;  // of the next layer, if `layer` is a stack
-    std::size_t first_shown = walk.list_->shown.size();
+    std::size_t first_shown;
 
     template <class Member, class Owner>
     void operator()(std::string_view name, Member Owner::* member) {
@@ -154,7 +166,7 @@ class Walk {
       } else {
         std::apply([this](auto&... each) { (walk.add_layer(each, index), ...); }, parts);
       }
-      walk.list_->attribute("", "Stack");
+      walk.name_kind("Stack");
       walk.list_->attribute("depth", index);
     }
 
@@ -184,10 +196,16 @@ class Walk {
   /// Nested stacks share one `index`, so their layers are numbered as one list.
   template <class L>
   void add_part(L& part, std::size_t& index) {
-    const Scratch outer = plan_ != nullptr ? std::exchange(plan_->scratch, {}) : Scratch();
-    if (plan_ != nullptr) plan_part(std::as_const(part));
-    list_->attribute("", "");
-    Visitor<L> visitor{*this, part, index};
+    static_assert(HasPlan<L> || !requires(Plan& plan) { part.plan(plan); }, "gatefold: a layer's plan must be const");
+    const OpenPart opened = open_part(traits_of<L>.whole_calls, traits_of<L>.whole_sequences);
+    if (plan_ != nullptr) {
+      if constexpr (HasState<L>) plan_->add_state(state_spec_of<L>(part));
+      if constexpr (HasPlan<L>) {
+        Plan plan(*plan_);
+        static_cast<const L&>(part).plan(plan);
+      }
+    }
+    Visitor<L> visitor{*this, part, index, opened.first_shown};
     if constexpr (requires { part.visit(visitor); }) {
       static_assert(requires { L::visit(visitor); }, "gatefold: a layer's visit must be static");
       L::visit(visitor);
@@ -196,11 +214,38 @@ class Walk {
                     "gatefold: visit shows Tensors, settings, parts and std::arrays, and a part with members has a "
                     "visit of its own, if only an empty one");
     }
-    list_->shown.resize(visitor.first_shown);
-    if constexpr (HasTraits<L> && !traits_of<L>.stack) list_->attribute("", traits_of<L>.kind);
+    if constexpr (HasTraits<L> && !traits_of<L>.stack) name_kind(traits_of<L>.kind);
     if constexpr (traits_of<L>.kind.empty() && declared_sizes<L>.experts != 0 && declared_sizes<L>.top_k != 0)
       list_->attribute(users_top_k, sizes_of(part).top_k);
-    if (plan_ != nullptr) end_part(outer);
+    close_part(opened);
+  }
+
+  // Each type of layer compiles `add_part` and `add_layer` anew, so these hold what needs no type.
+
+  struct OpenPart {
+    Scratch outer;
+    std::size_t first_shown;
+  };
+
+  [[gnu::noinline]] OpenPart open_part(bool whole_calls, bool whole_sequences) {
+    name_kind("");
+    if (plan_ == nullptr) return {{}, list_->shown.size()};
+    plan_->whole_calls |= whole_calls;
+    plan_->whole_sequences |= whole_sequences;
+    return {std::exchange(plan_->scratch, {}), list_->shown.size()};
+  }
+
+  [[gnu::noinline]] void close_part(const OpenPart& opened) {
+    list_->shown.resize(opened.first_shown);
+    if (plan_ != nullptr) end_part(opened.outer);
+  }
+
+  [[gnu::noinline]] void name_kind(std::string_view kind) { list_->attribute("", kind); }
+
+  [[gnu::noinline]] void number_layer(std::size_t index) {
+    if (!std::exchange(inside_layer_, true)) layer_ += index;
+    layers_ = std::max(layers_, layer_ + 1);
+    if (plan_ != nullptr) plan_->layers = std::max(plan_->layers, layers_);
   }
 
   template <class L>
@@ -208,11 +253,9 @@ class Walk {
     if constexpr (traits_of<L>.stack) {
       add_part(layer, index);
     } else {
-      const bool nested = std::exchange(inside_layer_, true);
+      const bool nested = inside_layer_;
       const std::size_t first = layer_;
-      if (!nested) layer_ += index;
-      layers_ = std::max(layers_, layer_ + 1);
-      if (plan_ != nullptr) plan_->layers = std::max(plan_->layers, layers_);
+      number_layer(index);
       add(index++, layer);
       layer_ = first;
       inside_layer_ = nested;
@@ -231,12 +274,12 @@ class Walk {
     }
   }
 
-  void add_matrix(MatrixData& matrix, std::size_t taps = 0) {
+  [[gnu::noinline]] void add_matrix(MatrixData& matrix, std::size_t taps = 0) {
     list_->matrix(matrix, taps);
     if (plan_ != nullptr) reserve_for_part(multiply_scratch(plan_->rows, matrix.columns, max_projections));
   }
 
-  void add_adapter(const std::shared_ptr<const Adapter>& adapter) {
+  [[gnu::noinline]] void add_adapter(const std::shared_ptr<const Adapter>& adapter) {
     if (adapter) list_->adapter();
     if (!adapter || plan_ == nullptr) return;
     const Scratch outer = std::exchange(plan_->scratch, {});
@@ -244,20 +287,6 @@ class Walk {
     adapter->plan(plan);
     plan_->model.keep(adapter);
     end_part(outer);
-  }
-
-  template <class L>
-  void plan_part(const L& part) {
-    static_assert(
-        HasPlan<L> || !requires(L& changed, Plan& plan) { changed.plan(plan); },
-        "gatefold: a layer's plan must be const");
-    if constexpr (HasState<L>) plan_->add_state(state_spec_of(part));
-    plan_->whole_calls |= traits_of<L>.whole_calls;
-    plan_->whole_sequences |= traits_of<L>.whole_sequences;
-    if constexpr (HasPlan<L>) {
-      Plan plan(*plan_);
-      part.plan(plan);
-    }
   }
 
   /// Room to apply a part, and to split the result.

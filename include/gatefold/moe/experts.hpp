@@ -22,9 +22,11 @@ class Experts : public LayerList<Expert, Count, TopK> {
   void plan_run(Plan& plan, std::size_t top_k) const {
     const Expert& first = (*this)[0];
     if constexpr (traits_of<Expert>.feed_forward) {
-      const auto plain = std::ranges::find_if_not(*this, has_adapter);
-      if (plain != this->end()) plan_feed_forward(plan, plain->network(), this->size(), top_k);
-      if (std::ranges::none_of(*this, has_adapter)) return;
+      std::size_t plain = 0;
+      for (const Expert& expert : *this) {
+        if (!has_adapter(expert) && plain++ == 0) plan_feed_forward(plan, expert.network(), this->size(), top_k);
+      }
+      if (plain == this->size()) return;
     }
     plan.take<ExpertGroup>(this->size());
     for (std::size_t thread = 0; thread < plan.threads(); ++thread) {
@@ -38,12 +40,12 @@ class Experts : public LayerList<Expert, Count, TopK> {
   /// each on one thread, except that the largest groups get all threads in turn.
   void run(RowSpan<const float> x, std::span<const ExpertGroup> groups, RowSpan<float> out, Pass pass) const {
     if constexpr (traits_of<Expert>.feed_forward) {
-      if (std::ranges::none_of(groups, [this](const ExpertGroup& group) { return has_adapter((*this)[group.expert]); }))
+      if (!has_adapter(groups))
         return feed_forward(x, groups, [this](std::size_t expert) { return (*this)[expert].network(); }, out, pass);
     }
     std::span<ExpertGroup> left = pass.take<ExpertGroup>(groups.size());
     std::ranges::copy(groups, left.begin());
-    std::ranges::sort(left, std::greater<>(), [](const ExpertGroup& group) { return group.rows.size(); });
+    std::ranges::sort(left, std::greater<>(), &rows_in);
     for (; !left.empty() && runs_alone(left, x.width, pass.threads()); left = left.subspan(1))
       run_group(x, left.front(), out, pass.unobserved());
     pass.parallel_for(left.size(), [&](std::size_t task, Pass own) { run_group(x, left[task], out, own); });
@@ -51,6 +53,15 @@ class Experts : public LayerList<Expert, Count, TopK> {
 
  private:
   static bool has_adapter(const Expert& expert) { return expert.network().has_adapter(); }
+
+  bool has_adapter(std::span<const ExpertGroup> groups) const {
+    bool found = false;
+    for (const ExpertGroup& group : groups) found |= has_adapter((*this)[group.expert]);
+    return found;
+  }
+
+  // Not a lambda, so that all types of experts share one `sort`.
+  static std::size_t rows_in(const ExpertGroup& group) { return group.rows.size(); }
 
   /// Whether the first group, which is the largest, would leave threads idle or delay a cancellation as one task.
   static bool runs_alone(std::span<const ExpertGroup> groups, std::size_t width, std::size_t threads) {
