@@ -103,7 +103,11 @@ endif()
 # For code that leaves its heavy work to the library. g++ takes twice as long to optimise it in full.
 set(light_optimisation $<$<AND:$<CONFIG:Release>,$<CXX_COMPILER_ID:GNU>>:-O1>)
 
-set(quick $<$<BOOL:${GATEFOLD_QUICK}>:-O0>)
+# g++ would otherwise compile a function for each type that is given to `std::move` or `std::forward`.
+set(no_optimisation -O0 $<$<AND:$<CXX_COMPILER_ID:GNU>,$<VERSION_GREATER_EQUAL:$<CXX_COMPILER_VERSION>,12>>:-ffold-simple-inlines>)
+if(GATEFOLD_QUICK)
+  set(quick ${no_optimisation})
+endif()
 
 gatefold_add_library(gatefold_compiled TEXT ${one_path})
 target_link_libraries(gatefold_compiled PRIVATE gatefold_warnings)

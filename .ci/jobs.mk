@@ -10,8 +10,10 @@ $(filter-out build tools,$(checks)): tools
 $(after_build): build
 # It builds other programs in the same folder, so nothing else may be using that.
 typed-programs: $(after_build)
-# These keep the other core busy meanwhile.
+# In a full run these keep the other core busy meanwhile. They need nothing that is built.
+ifeq ($(MAKECMDGOALS),)
 each-header conan: $(after_build)
+endif
 
 # The `+` lets the build share the pool's cores.
 build:

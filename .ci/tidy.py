@@ -58,7 +58,7 @@ def build_plugin(build: Path) -> Path:
 def findings(plugin: Path, source: Path, flags: list[str]) -> str:
     """What clang-tidy objects to; empty if the source is clean."""
     options = ["-quiet", f"--load={plugin}", f"--config-file={ROOT / '.clang-tidy'}"]
-    command = ["clang-tidy-19", *options, str(source), "--", *flags, *STRICT]
+    command = [str(ROOT / ".ci/launch"), "clang-tidy-19", *options, str(source), "--", *flags, *STRICT]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     return "" if result.returncode == 0 else f"{source.name}:\n{result.stdout}{result.stderr}"
 

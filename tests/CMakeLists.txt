@@ -5,7 +5,7 @@ target_compile_definitions(test_settings INTERFACE "GATEFOLD_FIXTURES=\"${CMAKE_
 target_link_libraries(test_settings INTERFACE gatefold_compiled gatefold_warnings doctest::doctest)
 # The heavy code is optimised in its own library. The rest costs more to optimise than to run.
 if(NOT MSVC AND NOT GATEFOLD_FUZZ)
-  target_compile_options(test_settings INTERFACE -O0)
+  target_compile_options(test_settings INTERFACE ${no_optimisation})
 endif()
 
 # Parsing the library takes longer than most units' own code, so they share it as a precompiled header.
@@ -14,7 +14,8 @@ file(CONFIGURE OUTPUT test_headers.cpp CONTENT "")
 target_sources(test_headers PRIVATE "${CMAKE_CURRENT_BINARY_DIR}/test_headers.cpp")
 target_link_libraries(test_headers PRIVATE test_settings)
 target_precompile_headers(test_headers PRIVATE
-  <gatefold/analysis.hpp> <gatefold/offload.hpp> <gatefold/text.hpp> <gatefold/family.hpp> <doctest/doctest.h>)
+  <gatefold/analysis.hpp> <gatefold/offload.hpp> <gatefold/text.hpp> <gatefold/family.hpp> <gatefold/tensor.hpp>
+  <doctest/doctest.h>)
 
 function(add_test_library name kind)
   add_library(${name} ${kind} ${ARGN})
@@ -43,11 +44,17 @@ join_sources(tiny_models tiny_models support/models.cpp support/families.cpp)
 add_tiny_families(tiny_models)
 
 add_test_library(test_cases OBJECT)
-add_test_unit(test_cases models io checkpoint models offload analysis)
-add_test_unit(test_cases layers core kernels tensor module nn moe runtime WITH size_errors.cpp)
+# Each unit compiles the shared model types again, so there are only two, and only one in a unity build.
+set(layer_folders core kernels tensor module nn moe runtime)
+set(model_folders io checkpoint models offload analysis text faults fuzz profile released)
+if("$CACHE{CMAKE_UNITY_BUILD}")
+  add_test_unit(test_cases all ${layer_folders} ${model_folders} WITH size_errors.cpp fuzz/targets.cpp ${pages})
+else()
+  add_test_unit(test_cases models ${model_folders} WITH fuzz/targets.cpp ${pages})
+  add_test_unit(test_cases layers ${layer_folders} WITH size_errors.cpp)
+endif()
 include("${PROJECT_SOURCE_DIR}/cmake/copied-layers.cmake")
 copy_layers(test_cases)
-add_test_unit(test_cases text text faults fuzz profile released WITH fuzz/targets.cpp ${pages})
 if(TARGET gatefold::benchmark)
   target_link_libraries(test_cases PUBLIC gatefold::benchmark)
   target_compile_definitions(test_cases PRIVATE WITH_GOOGLE_BENCHMARK)
@@ -64,7 +71,7 @@ target_link_libraries(gatefold_tests PRIVATE test_cases tiny_models test_main)
 set_source_files_properties(kernels/emulated_test.cpp PROPERTIES COMPILE_DEFINITIONS XSIMD_WITH_EMULATED=1
   COMPILE_OPTIONS $<$<NOT:$<CXX_COMPILER_ID:MSVC>>:-fwrapv>)  # as real lanes do
 
-foreach(folder IN ITEMS core kernels tensor module nn moe runtime io checkpoint models text offload analysis faults fuzz profile released)
+foreach(folder IN LISTS layer_folders model_folders)
   add_test(NAME ${folder} COMMAND gatefold_tests "--source-file=*/tests/${folder}/*")
   set_tests_properties(${folder} PROPERTIES FAIL_REGULAR_EXPRESSION "test cases: +0 " LABELS suite)
 endforeach()
@@ -110,6 +117,10 @@ add_test(NAME download COMMAND "${CMAKE_COMMAND}" -P "${CMAKE_CURRENT_SOURCE_DIR
 find_package(Python3 3.11 QUIET)
 if(Python3_FOUND)
   add_test(NAME roofline COMMAND Python3::Interpreter "${CMAKE_CURRENT_SOURCE_DIR}/roofline_test.py")
+else()
+  message(STATUS "The test roofline is skipped: it needs Python 3.11")
+  add_test(NAME roofline COMMAND "${CMAKE_COMMAND}" -E echo "SKIPPED: it needs Python 3.11")
+  set_tests_properties(roofline PROPERTIES SKIP_REGULAR_EXPRESSION SKIPPED)
 endif()
 
 if(NOT MSVC AND NOT GATEFOLD_SANITIZE AND CMAKE_GENERATOR MATCHES "Makefiles|^Ninja$")  # these write compile_commands.json

@@ -1,9 +1,9 @@
 # Each case of size_errors.cpp must fail to compile once its sizes disagree, with a first error that shows both.
 cmake_minimum_required(VERSION 3.25)
 
-# The build's own command for the unit that holds that file, with its precompiled header, but stopping at the first error.
+# The build's own command for a unit of tests, with its precompiled header, but stopping at the first error.
 file(READ "${BUILD}/compile_commands.json" commands)
-string(REGEX MATCH "{[^{}]*/layers_tests.cpp\"[^{}]*}" entry "${commands}")
+string(REGEX MATCH "{[^{}]*/test_headers.cpp\"[^{}]*}" entry "${commands}")
 string(JSON command GET "${entry}" command)
 string(JSON directory GET "${entry}" directory)
 string(REGEX REPLACE " -o .*" "" command "${command}")

@@ -6,9 +6,10 @@ tools=$root/build/tools
 deps=$tools/deps
 release=$root/build/release
 fixtures=$root/tests/fixtures
+launch=$root/.ci/launch
 warnings=(-Wall -Wextra -Wpedantic -Wconversion -Wshadow -Werror)
 
-export CMAKE_GENERATOR=Ninja CMAKE_BUILD_PARALLEL_LEVEL=1
+export CMAKE_GENERATOR=Ninja CMAKE_BUILD_PARALLEL_LEVEL=1 CMAKE_CXX_COMPILER_LAUNCHER=$launch
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cd "$work"
@@ -70,13 +71,13 @@ copy_checkout() {
   git -C "$root" ls-files -z --cached --others --exclude-standard | tar -C "$root" -c --null -T - | tar -C "$1" -x
 }
 
-# install_package PREFIX: installs a copy of the checkout, moves the result to PREFIX, and removes the copy.
+# install_package PREFIX [COMMAND]: installs a copy of the checkout from staging/ into first/, and runs COMMAND. Then it
+# moves the result to PREFIX, and removes the copy.
 install_package() {
   copy_checkout source
   cmake -S source -B staging -DGATEFOLD_BUILD_{TESTS,EXAMPLES,BENCHMARKS}=OFF
   cmake --install staging --prefix first
-  (cd staging && cpack && tar -xf gatefold-*.tar.gz -C ..)
-  diff -r first gatefold-*/ || fail "CPack's archive differs from the installed files"
+  "${@:2}"
   mv first "$1"
-  rm -r source staging gatefold-*/
+  rm -r source staging
 }
