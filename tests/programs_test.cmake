@@ -69,6 +69,12 @@ prints("^[0-9]+ [0-9]+ [0-9]+\n$" generate ${m} --prompt fox --max-tokens 3 --te
 prints("^${out}$" generate ${m} --prompt fox --max-tokens 3 --temperature 5 --top-k 1 --print-ids --weights f32)
 prints("." generate ${m} --prompt fox --max-tokens 9 --temperature 1 --seed 4 --weights q8)
 prints("^[0-9]+ -[0-9.]+\t[0-9]+ -[0-9.]+\n$" generate ${m} --prompt fox --max-tokens 1 --log-probabilities 1)
+set(sampled generate ${m} --prompt "fox fox fox" --max-tokens 12 --temperature 1 --seed 4 --print-ids)
+prints("." ${sampled} --speculate none)
+prints("^${out}$" ${sampled} --speculate lookup)
+prints("^${out}$" ${sampled} --speculate "${model}")
+refuses("takes none, lookup or a model's path" ${sampled} --speculate lokup)
+refuses("does not speculate" generate ${m} --prompts prompts --speculate lookup)
 refuses("--prompt is required" generate ${m})
 
 file(WRITE "${scratch}/schema" "${mark}{\"enum\": [\"the fox\"]}\r\n")

@@ -63,12 +63,22 @@ int main(int argc, char** argv) {
                   "Prints the log-probabilities of each token and of the N likeliest, in place of the text")
       ->check(is_count)
       ->excludes("--print-ids");
+  std::filesystem::path speculate = "lookup";
+  program.flags.add_option("--speculate", speculate,
+                           "Where drafts come from: none, lookup (the context), or the path of a smaller model");
   Chatting chatting(program.flags);
   ManyPrompts many(program.flags);
 
   return program.run(argc, argv, [&] {
     if (!prompt && !chatting.wanted() && !many.wanted())
       throw gf::InputError("--prompt is required, unless --chat or --prompts is given");
+    if (many.wanted() && program.flags.count("--speculate") != 0 && speculate != "none")
+      throw gf::InputError("--prompts answers in a batch, which does not speculate; leave --speculate out");
+    const bool has_draft_model = speculate != "none" && speculate != "lookup";
+    if (has_draft_model && !exists(speculate))
+      throw gf::InputError("--speculate takes none, lookup or a model's path, and there is no " + utf8_of(speculate));
+    const std::optional<gf::AnyModel> draft_model =
+        has_draft_model ? std::optional(program.load_draft_model(speculate)) : std::nullopt;
     program.check_outputs({}, {schema, many.file(), chatting.template_file(), chatting.tools_file()});
     // Parsing a tokenizer keeps one core busy for about as long as a packed model takes to open. Doing both at
     // once takes some 10 MB more, which counts when experts are streamed.
@@ -89,6 +99,12 @@ int main(int argc, char** argv) {
       options.filter = gf::json_schema_filter(gf::load_text(schema), tokenizer, model.info.end_tokens);
 
     if (many.wanted()) return many.run(program, model, tokenizer, chatting, context, options);
+
+    options.drafter = speculate == "lookup" ? gf::lookup_drafter : gf::Drafter();
+    if (draft_model) {
+      options.drafter =
+          gf::model_drafter(gf::Session{*draft_model, program.session(context)}, gf::Tokenizer(speculate), tokenizer);
+    }
 
     const bool streams = !print_ids && !options.log_probabilities;
     const auto stream = [&](std::string_view text) {

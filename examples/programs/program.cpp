@@ -125,6 +125,15 @@ std::optional<gf::AnyModel> Program::load_baseline(const gf::AnyModel& model) co
   return load(baseline_.empty() ? folder_ : baseline_, baseline_weights_);
 }
 
+gf::AnyModel Program::load_draft_model(const std::filesystem::path& path) const {
+  Outputs files;
+  files.reads_model(path);
+  files.writes(timeline_);
+  gf::LoadOptions options{.threads = threads_, .progress = progress_bar("loading the draft model")};
+  if (!weights_.empty()) options.weights = gf::parse_format(weights_);
+  return gf::open(path, options);
+}
+
 void Program::check_outputs(const std::vector<std::filesystem::path>& outputs,
                             const std::vector<std::filesystem::path>& inputs,
                             const std::filesystem::path& saved_model) const {

@@ -39,6 +39,9 @@ class Program {
   /// The model to compare with, if the flags ask for one.
   [[nodiscard]] std::optional<gf::AnyModel> load_baseline(const gf::AnyModel& model) const;
 
+  /// A second model, of any type and with all its experts in memory, in the format of --weights.
+  [[nodiscard]] gf::AnyModel load_draft_model(const std::filesystem::path& path) const;
+
   [[nodiscard]] gf::Tokenizer tokenizer() const;
   [[nodiscard]] gf::SessionOptions session(std::optional<std::size_t> context = {}) const;
 

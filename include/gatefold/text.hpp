@@ -9,6 +9,7 @@
 #include "text/generate.hpp"
 #include "text/generate_many.hpp"
 #include "text/json_schema.hpp"
+#include "text/model_drafter.hpp"
 #include "text/reply_many.hpp"
 #include "text/sampling.hpp"
 #include "text/tokenizer.hpp"

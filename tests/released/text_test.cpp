@@ -73,6 +73,22 @@ TEST_CASE_FIXTURE(WithText, "0.1: generation") {
   CHECK(gf::generate_many(batch, tokenizer, std::vector<Tokens>{{1}}, options).at(0).text.ends_with('7'));
 }
 
+TEST_CASE_FIXTURE(WithText, "0.1: speculation") {
+  const gf::Drafter own = [](const gf::DraftContext& context) -> std::optional<gf::Draft> {
+    if (context.stop.stop_requested() || !context.source.empty()) return std::nullopt;
+    const std::vector<float> logits(context.vocabulary);
+    return gf::Draft{.token = context.sampler.sample(logits, context.tokens, context.tokens.size()), .confidence = 0.1};
+  };
+  const Tokens plain = gf::generate(session, {1, 2, 1}, {.max_tokens = 4, .drafter = nullptr}).tokens;
+  for (const gf::Drafter& drafter :
+       {own, gf::Drafter(gf::lookup_drafter), gf::model_drafter(gf::Session{model}, tokenizer, tokenizer)}) {
+    session.reset();
+    const gf::Generation answer =
+        gf::generate(session, {1, 2, 1}, {.max_tokens = 4, .drafter = drafter, .draft_length = 2});
+    CHECK((answer.tokens == plain && answer.accepted_tokens <= answer.drafted_tokens));
+  }
+}
+
 TEST_CASE_FIXTURE(WithText, "0.1: chat") {
   constexpr std::string_view source =
       "{% for m in messages %}{{ m.role ~ m.content ~ m.thinking ~ m.x }}{% endfor %}"

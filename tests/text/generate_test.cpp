@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "support/chat.hpp"
+#include "support/dice.hpp"
 #include "support/families.hpp"
 #include "support/models.hpp"
 #include "support/numbers.hpp"
@@ -57,6 +58,47 @@ TEST_CASE("top-p keeps a token of a flat distribution, however small it is") {
   }
 }
 
+TEST_CASE("in a large vocabulary, a draw lands where sorting in f64 puts it") {
+  Dice dice(1);
+  const std::vector<std::function<float()>> shapes{
+      [] { return 3.0F; },
+      [&] { return static_cast<float>(dice.below(3)); },
+      [&] { return static_cast<float>(dice.below(4000)) * 0x1p-22F; },
+      [&] { return static_cast<float>(dice.below(100'000)) * -1e-4F; },
+      [&] { return static_cast<float>(dice.below(1000)) * (dice.below(500) == 0 ? 0.06F : 1e-3F); },
+      [&] { return dice.below(200) == 0 ? static_cast<float>(dice.below(100)) / 30 : -INFINITY; }};
+  for (const auto& shape : shapes) {
+    std::vector<float> logits(4200 + dice.below(100));
+    for (float& logit : logits) logit = shape();
+    std::vector<std::size_t> order(logits.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, [&](std::size_t a, std::size_t b) { return logits[a] > logits[b]; });
+    for (const Sampling& sampling : {Sampling{.temperature = 0.7, .top_p = 0.9123, .seed = 1},
+                                     {.temperature = 3, .top_p = 0.9871, .min_p = 0.6, .seed = 2},
+                                     {.temperature = 1, .top_k = 20, .top_p = 0.912, .seed = 3},
+                                     {.temperature = 1e-300, .top_p = 0.5123, .seed = 4},
+                                     {.temperature = 1, .top_p = 1e-30, .seed = 5}}) {
+      Doubles sums{0};
+      std::size_t kept = 0;
+      for (const std::size_t token : std::span(order).first(sampling.top_k != 0 ? 20 : order.size())) {
+        const double weight = std::exp((double{logits[token]} - logits[order[0]]) / sampling.temperature);
+        sums.push_back(sums.back() + weight);
+        kept += weight >= sampling.min_p ? 1 : 0;
+      }
+      while (sums[kept - 1] >= sampling.top_p * sums.back()) --kept;
+      Sampler sampler(sampling);
+      for (std::uint64_t draw = 0; draw < 20; ++draw) {
+        const auto token = static_cast<std::size_t>(sampler.sample(logits, {}, draw));
+        const auto rank = static_cast<std::size_t>(std::ranges::find(order, token) - order.begin());
+        const double mass = static_cast<double>(detail::random_bits(sampling.seed, draw)) * 0x1p-64 * sums[kept];
+        const double slack = 4e-6 * mass;  // twice the error of a bucket's mass
+        REQUIRE(rank < kept);
+        CHECK((sums[rank] - slack <= mass && mass < sums[rank + 1] + slack));
+      }
+    }
+  }
+}
+
 TEST_CASE("the repetition penalty counts a token once, on either side of zero") {
   Sampler sampler({.repetition_penalty = 2});
   CHECK(sampler.sample(std::vector{4.0F, 2.1F}, std::vector{0}, 0) == 1);
@@ -70,6 +112,11 @@ TEST_CASE("impossible settings and logits are refused") {
   CHECK_REFUSED(InputError, "min_p", Sampler({.min_p = NAN}));
   CHECK_REFUSED(InputError, "penalty", Sampler({.repetition_penalty = 0}));
   CHECK_REFUSED(InputError, "token 1 is nan", Sampler().sample(std::vector{1.0F, NAN}, {}, 0));
+  for (const float fault : {NAN, -NAN, INFINITY}) {
+    std::vector<float> logits(200);
+    logits[150] = fault;
+    CHECK_REFUSED(InputError, "token 150 is", Sampler().sample(logits, {}, 0));
+  }
   CHECK_REFUSED(InputError, "no token", Sampler().sample(std::vector{-INFINITY}, {}, 0));
 }
 

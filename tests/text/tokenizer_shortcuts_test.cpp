@@ -101,8 +101,11 @@ TEST_CASE("remembered words are told apart by any one byte, by their length and 
   std::vector<Token> ids;
   detail::WordCache known(1 << 20, ids);
   Token next = 0;
+  int calls = 0;
   const auto id_of = [&](const std::string& word, std::size_t stage) {
-    known.append(word, known.prepare(word, stage), [&] { ids.push_back(next++); });
+    const std::string followed = word + std::string(static_cast<std::size_t>(calls++ % 20), 'x');
+    known.append(std::array{known.prepare(followed, word.size(), stage)},
+                 [&](auto /*text*/) { ids.push_back(next++); });
     return ids.back();
   };
   std::set<Token> seen;
@@ -126,7 +129,7 @@ TEST_CASE("the word cache starts afresh when long words have filled it") {
     const std::string word = std::to_string(number) + std::string(200, 'x');
     bool known = true;
     ids.clear();
-    cache.append(word, cache.prepare(word, 0), [&] {
+    cache.append(std::array{cache.prepare(word, word.size(), 0)}, [&](auto /*text*/) {
       known = false;
       ids = {number, number + 1};
     });

@@ -65,7 +65,7 @@ struct History {
 
 struct Sequence : History {
   std::vector<std::unique_ptr<SequenceState>> states;  ///< in the order of `PlanState::states`
-  std::uint64_t computed = 0;                          ///< the states are right up to here, at most up to `position`
+  std::uint64_t computed = 0;                          ///< the states are right up to here; past `position` for drafts
 };
 
 /// Consecutive rows of a pass, which continue one sequence.

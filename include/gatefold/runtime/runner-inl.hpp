@@ -146,6 +146,23 @@ GATEFOLD_INLINE void Runner::end_rows(const std::byte* in, std::size_t rows, con
   if (observer != options().observer) sequence_.observed_end = position();
 }
 
+GATEFOLD_INLINE void Runner::look_ahead(std::span<const Token> tokens, float* out) {
+  check_input(tokens.data(), tokens.size(), {});
+  replay({}, 0);
+  const Segment segment = begin_rows(tokens.size());
+  run_model(std::as_bytes(tokens).data(), tokens.size(), out, tokens.size(), pass_over({&segment, 1}));
+  sequence_.computed += tokens.size();
+}
+
+GATEFOLD_INLINE bool Runner::accept(Token token) {
+  check_usable();
+  const std::uint64_t computed = sequence_.computed;
+  if (computed <= sequence_.position) return false;
+  end_rows(reinterpret_cast<const std::byte*>(&token), 1, options().observer);
+  sequence_.computed = computed;
+  return true;
+}
+
 [[gnu::noinline]] GATEFOLD_INLINE StepWindow* Runner::open_steps(std::uint8_t arithmetic) {
   if (!can_step(arithmetic)) return nullptr;
   check_usable();

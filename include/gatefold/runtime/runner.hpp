@@ -59,6 +59,13 @@ class Runner : public PassRunner {
   Segment begin_rows(std::size_t rows, std::span<const std::uint8_t> mask = {}, std::span<const Token> types = {});
   void end_rows(const std::byte* in, std::size_t rows, const Observer* observer);
 
+  /// Writes the logits after each of these tokens, at most a chunk, and adds none of them to the sequence. Any call but
+  /// `accept` then finds the session as it was.
+  void look_ahead(std::span<const Token> tokens, float* out);
+
+  /// Adds the next of those tokens to the sequence. Returns false if there is none, or another call came between.
+  bool accept(Token token);
+
   /// For a predictor that is shown the next token ahead of its pass.
   Segment peek_row();
 

@@ -16,8 +16,10 @@
 #include <vector>
 
 #include "../runtime/session.hpp"
+#include "drafter.hpp"
 #include "log_probabilities.hpp"
 #include "sampling.hpp"
+#include "speculation/token_feeder.hpp"
 #include "stop_strings.hpp"
 #include "tokenizer.hpp"
 
@@ -43,6 +45,14 @@ struct GenerateOptions {
 
   Progress progress{};     ///< reports how many of the prompt's tokens are done
   std::stop_token stop{};  ///< makes the call throw `Cancelled`
+
+  /// Guesses tokens, so that one pass can check several: `lookup_drafter`, a `model_drafter`, your own, or null for
+  /// none. The answer is the same with any. `generate_many` and `reply_many` do not draft.
+  Drafter drafter = lookup_drafter;
+
+  /// The most tokens in each draft, up to 31, all of which are checked. By default each draft's length is chosen from
+  /// the measured costs and acceptance.
+  std::optional<std::size_t> draft_length{};
 };
 
 /// Why generation ended.
@@ -66,6 +76,8 @@ struct Generation {
   std::string text;                              ///< their text without an end token, if a tokenizer was given
   Finish finish = Finish::max_tokens;            ///< why generation ended
   std::vector<TokenScores> log_probabilities{};  ///< one for each token, if the option of that name was set
+  std::size_t drafted_tokens = 0;                ///< how many drafted tokens were checked, which depends on timing
+  std::size_t accepted_tokens = 0;               ///< how many of those were right
 };
 
 namespace detail {
@@ -111,6 +123,11 @@ class AnswerTokens {
   [[nodiscard]] bool goes_on() const {
     return result.finish == Finish::max_tokens && result.tokens.size() < max_tokens_;
   }
+
+  /// How many more tokens it may draw.
+  [[nodiscard]] std::size_t remaining() const { return goes_on() ? max_tokens_ - result.tokens.size() : 0; }
+
+  [[nodiscard]] Sampler& sampler() { return sampler_; }
 
   /// Draws the token that follows the session's, and adds it to `result`, unless the session has no room for it.
   /// `on_token` gets any but an end token, and returns whether to go on.
@@ -205,18 +222,23 @@ Generation generate(Session<Model>& session, const typename Session<Model>::Feed
                     const GenerateOptions& options = {}, const std::function<bool(Token)>& on_token = {}) {
   if (!options.stop_strings.empty()) fail<InputError>("stop strings need a tokenizer");
   detail::AnswerTokens answer(session, options);
+  const std::span<const Token> given(prompt.view.data(), prompt.view.size());
+  detail::TokenFeeder feeder(session.runner(), options.drafter, options.draft_length,
+                             detail::reads_source(session) ? given : std::span<const Token>());
   ForwardOptions reading{.progress = options.progress, .stop = options.stop};
-  const std::span<const Token> first = detail::begin_prompt(session, {prompt.view.data(), prompt.view.size()}, reading);
+  const std::span<const Token> first = detail::begin_prompt(session, given, reading);
   if (detail::reads_source(session)) reading = {};
-  auto logits = session.forward(first, reading);
+  auto after_prompt = session.forward(first, reading);
   if (session.position() == 0) {
     fail<InputError>("the model has bidirectional attention, so its session keeps no tokens to continue");
   }
-  while (answer.goes_on()) {
+  for (std::span<float> logits(after_prompt.data(), after_prompt.size()); answer.goes_on();) {
     detail::throw_if_stopped(options.stop, "generation");
-    if (const auto token = answer.draw(session.runner(), {logits.data(), logits.size()}, on_token))
-      session.forward_into({*token}, logits.slice(0, answer.goes_on() ? 1 : 0));
+    if (const auto token = answer.draw(session.runner(), logits, on_token))
+      logits = feeder.feed(*token, answer.remaining(), answer.sampler(), options.stop);
   }
+  answer.result.drafted_tokens = feeder.drafted;
+  answer.result.accepted_tokens = feeder.accepted;
   return std::move(answer.result);
 }
 

@@ -18,6 +18,7 @@
 #include "../core/token.hpp"
 #include "../nn/decoder.hpp"
 #include "../nn/embedding.hpp"
+#include "nucleus.hpp"
 
 #ifndef GATEFOLD_COMPILED_TEXT
 #include "../checkpoint/hf/generation_keys.hpp"
@@ -57,7 +58,34 @@ std::size_t read_max_tokens(const ModelInfo& info, std::size_t fallback);
 /// `given`, or if there are none the checkpoint's.
 std::vector<std::string> stop_strings_for(const ModelInfo& info, std::vector<std::string> given);
 
+/// The first of the largest logits. Throws `InputError` as `Sampler::sample` does.
+std::size_t likeliest_token(std::span<const float> logits);
+
 #ifndef GATEFOLD_COMPILED_TEXT
+GATEFOLD_INLINE std::size_t likeliest_token(std::span<const float> logits) {
+  constexpr std::size_t block = 64;
+  const float* best = nullptr;
+  for (std::size_t first = 0; first < logits.size(); first += block) {
+    const std::span<const float> part = logits.subspan(first, std::min(block, logits.size() - first));
+    if (best != nullptr) {  // most blocks change nothing, and compilers vectorise this test
+      std::int32_t matters = 0;
+      for (const float bar = *best; const float& logit : part)
+        matters |= (logit > bar ? -1 : 0) | (is_nan(logit) ? -1 : 0);
+      if (matters == 0) continue;
+    }
+    for (const float& logit : part) {
+      if (is_finite(logit)) {
+        if (best == nullptr || logit > *best) best = &logit;
+      } else if (!is_minus_infinity(logit)) {
+        fail<InputError>("the logit of token ", &logit - logits.data(), " is ", is_nan(logit) ? "nan" : "inf",
+                         ": a weight or an input is not finite, or a sum has overflowed");
+      }
+    }
+  }
+  if (best == nullptr) fail<InputError>("no token has a finite logit");
+  return static_cast<std::size_t>(best - logits.data());
+}
+
 inline Config generation_config_of(const ModelInfo& info) {
   const std::string subject = "generation_config.json";
   const std::string& text = info.generation_config;
@@ -131,11 +159,17 @@ class Sampler {
   /// Throws `InputError` if a logit is NaN or plus infinity, or if all tokens are forbidden.
   Token sample(std::span<const float> logits, std::span<const Token> earlier, std::uint64_t draw) {
     logits = penalized(logits, earlier);
-    const std::size_t best = likeliest(logits);
+    const std::size_t best = detail::likeliest_token(logits);
     if (sampling_.temperature == 0) return static_cast<Token>(best);
 
+    const double uniform = static_cast<double>(detail::random_bits(sampling_.seed, draw) >> 11U) * 0x1p-53;
+    if (sampling_.top_p < 1 && !limits_count(logits) && logits.size() >= detail::Nucleus::fewest_tokens &&
+        logits.size() <= detail::Nucleus::most_tokens) {
+      return static_cast<Token>(
+          nucleus_.draw(logits, logits[best], {sampling_.temperature, sampling_.top_p, sampling_.min_p}, uniform));
+    }
     gather(logits, logits[best]);
-    double left = static_cast<double>(detail::random_bits(sampling_.seed, draw) >> 11U) * 0x1p-53 * total();
+    double left = uniform * total();
     for (const auto& [weight, token] : candidates_) {
       left -= weight;
       if (left < 0) return token;
@@ -151,20 +185,6 @@ class Sampler {
 
   static bool likelier(const Candidate& a, const Candidate& b) {
     return a.weight > b.weight || (a.weight == b.weight && a.token < b.token);
-  }
-
-  static std::size_t likeliest(std::span<const float> logits) {
-    const float* best = nullptr;
-    for (const float& logit : logits) {
-      if (is_finite(logit)) {
-        if (best == nullptr || logit > *best) best = &logit;
-      } else if (!is_minus_infinity(logit)) {
-        fail<InputError>("the logit of token ", &logit - logits.data(), " is ", is_nan(logit) ? "nan" : "inf",
-                         ": a weight or an input is not finite, or a sum has overflowed");
-      }
-    }
-    if (best == nullptr) fail<InputError>("no token has a finite logit");
-    return static_cast<std::size_t>(best - logits.data());
   }
 
   std::span<const float> penalized(std::span<const float> logits, std::span<const Token> earlier) {
@@ -196,14 +216,31 @@ class Sampler {
     std::erase_if(candidates_, [weight](const Candidate& candidate) { return candidate.weight < weight; });
   }
 
-  void gather(std::span<const float> logits, double largest) {
+  [[nodiscard]] bool limits_count(std::span<const float> logits) const {
+    return sampling_.top_k != 0 && sampling_.top_k < logits.size();
+  }
+
+  /// Makes candidates of the allowed tokens, with their logits as weights. If top-k drops any, the rest are sorted.
+  void gather_top_k(std::span<const float> logits) {
+    const std::size_t count = limits_count(logits) ? std::size_t{sampling_.top_k} : logits.size();
     candidates_.clear();
-    for (const float& logit : logits) {
-      if (is_finite(logit)) candidates_.push_back({logit, static_cast<Token>(&logit - logits.data())});
+    std::size_t next = 0;
+    for (; next < logits.size() && candidates_.size() <= count; ++next) {
+      if (is_finite(logits[next])) candidates_.push_back({logits[next], static_cast<Token>(next)});
     }
-    if (sampling_.top_k != 0 && sampling_.top_k < candidates_.size()) {
-      keep_sorted(sampling_.top_k);
+    while (candidates_.size() > count) {
+      keep_sorted(count);
+      const auto bar = static_cast<float>(candidates_.back().weight);
+      for (const std::size_t enough = 4 * count; next < logits.size(); ++next) {
+        if (logits[next] <= bar) continue;
+        if (candidates_.size() == enough) break;
+        candidates_.push_back({logits[next], static_cast<Token>(next)});
+      }
     }
+  }
+
+  void gather(std::span<const float> logits, double largest) {
+    gather_top_k(logits);
     for (Candidate& candidate : candidates_)
       candidate.weight = std::exp((candidate.weight - largest) / sampling_.temperature);
     if (sampling_.top_p < 1) {
@@ -221,6 +258,7 @@ class Sampler {
   Sampling sampling_;
   std::vector<float> penalized_;
   std::vector<Candidate> candidates_;
+  detail::Nucleus nucleus_;
 };
 
 }  // namespace gatefold

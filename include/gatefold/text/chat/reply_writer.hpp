@@ -54,6 +54,8 @@ class ReplyWriter {
     give(stops_.finish(), ReplyPart::answer);
     reply_.tokens = std::move(made.tokens);
     reply_.log_probabilities = std::move(made.log_probabilities);
+    reply_.drafted_tokens = made.drafted_tokens;
+    reply_.accepted_tokens = made.accepted_tokens;
     reply_.finish = stops_.found() ? Finish::stop_string : made.finish;
     reply_.recipient = splitter_.recipient();
     return std::move(reply_);

@@ -50,9 +50,8 @@ class AddedTokenFinder {
     const std::string_view text = part.text;
     std::size_t done = 0;
     std::size_t blanks_end = 0;  // Kept so that tokens made of blanks do not scan one run again and again.
-    const auto may_start = [this](char byte) { return starts_[static_cast<std::uint8_t>(byte)]; };
     for (std::size_t at = 0; at < text.size() && nodes_.size() > 1;) {
-      at = static_cast<std::size_t>(std::find_if(text.data() + at, text.data() + text.size(), may_start) - text.data());
+      at = next_start(text, at);
       const Match match = longest(text.substr(at));
       if (match.size == 0 || is_text(match.token.id, {at, at + match.size})) {
         ++at;
@@ -91,6 +90,14 @@ class AddedTokenFinder {
     std::size_t next = nodes_[node].first_child;
     while (next != 0 && nodes_[next].byte != byte) next = nodes_[next].sibling;
     return next;
+  }
+
+  /// The next byte that a token may start with, or the text's end. Often all tokens start with the same one.
+  std::size_t next_start(std::string_view text, std::size_t at) const {
+    const Node& first = nodes_[nodes_[0].first_child];
+    if (first.sibling == 0) return std::min(text.find(first.byte, at), text.size());
+    const auto may_start = [this](char byte) { return starts_[static_cast<std::uint8_t>(byte)]; };
+    return static_cast<std::size_t>(std::find_if(text.data() + at, text.data() + text.size(), may_start) - text.data());
   }
 
   Match longest(std::string_view text) const {

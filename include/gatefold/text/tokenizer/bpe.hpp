@@ -65,6 +65,23 @@ class BpeModel final : public WordModel {
     ids.erase(std::remove(ids.begin() + static_cast<std::ptrdiff_t>(first), ids.end(), none), ids.end());
   }
 
+  void encode_bytes(std::string_view bytes, std::vector<Token>& ids) const override {
+    if (options_.ignore_merges || bytes.size() > short_word) return encode(spell_bytes(bytes), ids);
+    std::array<Token, short_word> symbols;
+    for (std::size_t at = 0; at < bytes.size(); ++at) {
+      const std::optional<Token>& id = char_ids_[byte_alphabet.code_of[static_cast<std::uint8_t>(bytes[at])]];
+      if (!id) return encode(spell_bytes(bytes), ids);
+      symbols[at] = *id;
+    }
+    merge_by_scanning(std::span(symbols).first(bytes.size()));
+    std::size_t kept = 0;
+    for (const Token id : std::span(symbols).first(bytes.size())) {
+      symbols[kept] = id;
+      kept += id != none ? 1 : 0;
+    }
+    ids.insert(ids.end(), symbols.data(), symbols.data() + kept);
+  }
+
  private:
   using Merge = MergeTable::Merge;
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "../../core/token.hpp"
+#include "hash_slots.hpp"
 
 namespace gatefold::detail {
 
@@ -54,7 +55,7 @@ class MergeTable {
     return at;
   }
 
-  std::vector<Merge> slots_;
+  HashSlots<Merge> slots_;
   std::vector<std::uint8_t> marks_;  // A filter that fits the cache, and turns away most pairs that do not merge.
 };
 

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "../../core/error.hpp"
+#include "../../core/system.hpp"
 #include "../../core/token.hpp"
 #include "added_tokens.hpp"
 #include "codec.hpp"
@@ -55,18 +56,25 @@ struct TokenizerPipeline final : TextCodec {
       for (std::size_t step = 0; step < pipeline.pre_tokenizer.size(); ++step) {
         if (pipeline.pre_tokenizer[step]->cuts()) after_cuts_ = step + 1;
       }
+      if (!typed && !pipeline.pre_tokenizer.empty() && pipeline.pre_tokenizer.back()->spells_bytes())
+        spelling_step_ = pipeline.pre_tokenizer.size() - 1;
     }
 
     /// Takes a part through the steps from one on. Once it is short, or is cut no further, it may be known already.
     void look_up(std::size_t step, const TextPart& part) {
       if (!may_be_known(step, part)) return pass_on(step, part);
-      known_.append(part.text, known_.prepare(part.text, step), [&] { encode_anew(step, part); });
+      const WordCache::Word word = known_.prepare(part.text, part.text.size(), step);
+      append_words(step, {&word, 1});
     }
 
    private:
+    /// The size of the longest part that the cache takes before this step.
+    std::size_t longest_known(std::size_t step) const {
+      return step < after_cuts_ ? WordCache::short_word : WordCache::longest;
+    }
+
     bool may_be_known(std::size_t step, const TextPart& part) const {
-      const std::size_t longest = step < after_cuts_ ? WordCache::short_word : WordCache::longest;
-      return !part.leads && known_.has_slots() && !part.text.empty() && part.text.size() <= longest;
+      return !part.leads && known_.has_slots() && !part.text.empty() && part.text.size() <= longest_known(step);
     }
 
     /// The words that a step cuts off wait in a row, while their slots come from memory.
@@ -74,32 +82,43 @@ struct TokenizerPipeline final : TextCodec {
       if (step >= after_cuts_ || part.text.empty()) return encode_anew(step, part);
       const PreTokenizerStep& own = *pipeline_.pre_tokenizer[step];
       if (!own.cuts()) return own.apply(part, [&](const TextPart& changed) { look_up(step + 1, changed); });
-      struct Word {
-        const char* data;
-        std::size_t size;
-        WordCache::Key key;
-      };
-      std::array<Word, 32> row;
+      if (!known_.has_slots()) return encode_anew(step, part);
+      std::array<WordCache::Word, WordCache::row> row;
       std::size_t waiting = 0;
-      const auto flush = [&] {
-        for (const Word& word : std::span(row).first(std::exchange(waiting, 0))) {
-          const std::string_view text(word.data, word.size);
-          known_.append(text, word.key, [&] { encode_anew(step + 1, {text}); });
+      const auto flush = [&](std::size_t count) { append_words(step + 1, std::span(row).first(count)); };
+      const auto add_run = [&](std::span<const std::size_t> bounds) {
+        const TextPart whole = part;  // these copies stay in registers
+        const std::size_t longest = longest_known(step + 1);
+        std::size_t count = waiting;
+        for (std::size_t word = 1; word < bounds.size(); ++word) {
+          const std::size_t begin = bounds[word - 1];
+          const std::size_t size = bounds[word] - begin;
+          if (size == 0 || size > longest || (begin == 0 && whole.leads)) [[unlikely]] {
+            flush(std::exchange(count, 0));
+            pass_on(step + 1, whole.slice(begin, begin + size));
+            continue;
+          }
+          row[count++] = known_.prepare({&whole.text[begin], whole.text.size() - begin}, size, step + 1);
+          if (count == WordCache::row) flush(std::exchange(count, 0));
         }
+        waiting = count;
       };
-      own.apply(part, [&](const TextPart& smaller) {
-        if (!may_be_known(step + 1, smaller)) {
-          flush();
-          return pass_on(step + 1, smaller);
-        }
-        row[waiting++] = {smaller.text.data(), smaller.text.size(), known_.prepare(smaller.text, step + 1)};
-        if (waiting == row.size()) flush();
-      });
-      flush();
+      if (!own.cut_into_runs(part.text, add_run)) {
+        own.apply(part, [&](const TextPart& smaller) {
+          const auto begin = static_cast<std::size_t>(smaller.text.data() - part.text.data());
+          add_run(std::array{begin, begin + smaller.text.size()});
+        });
+      }
+      flush(waiting);
+    }
+
+    void append_words(std::size_t step, std::span<const WordCache::Word> words) {
+      known_.append(words, [&](std::string_view text) { encode_anew(step, {text}); });
     }
 
     [[gnu::noinline]] void encode_anew(std::size_t step, const TextPart& part) {
       if (part.text.empty()) return;
+      if (step == spelling_step_) return pipeline_.model->encode_bytes(part.text, ids_);
       if (step < pipeline_.pre_tokenizer.size())
         return pipeline_.pre_tokenizer[step]->apply(part, [&](const TextPart& next) { encode_anew(step + 1, next); });
       const std::size_t first = ids_.size();
@@ -112,11 +131,13 @@ struct TokenizerPipeline final : TextCodec {
     std::vector<Token>& ids_;
     WordCache known_;
     std::size_t after_cuts_ = 0;
+    std::optional<std::size_t> spelling_step_;  // the last step, if the model can do its work
   };
 
   void run(std::string_view text, std::span<const ByteRange> typed, bool split_special, std::vector<Token>& ids) const {
     require_utf8(text);
     ids.reserve(ids.size() + text.size() / 3);
+    prefer_large_pages(ids.data(), ids.capacity() * sizeof(Token));
     Encoding encoding(*this, text.size(), !typed.empty(), ids);
     const auto is_split = [&](Token id) { return split_special && entry(id).kind == VocabularyEntry::Kind::special; };
     const auto encode_words = [&](TextPart part) { encoding.look_up(0, part); };

@@ -36,6 +36,10 @@ class PreTokenizerStep {
   virtual void apply(TextPart part, TextPartSink next) const = 0;
   /// Whether the parts that it gives are slices of the one that it got.
   virtual bool cuts() const { return false; }
+  /// Whether it is `SpellBytesStep`.
+  virtual bool spells_bytes() const { return false; }
+  /// Gives the same parts as `apply`, many at a time. Returns false, and gives none, if it has no such way.
+  virtual bool cut_into_runs(std::string_view /*text*/, WordRunSink /*next*/) const { return false; }
 };
 
 using PreTokenizerSteps = std::vector<std::unique_ptr<const PreTokenizerStep>>;
@@ -109,12 +113,20 @@ class CuttingStep : public PreTokenizerStep {
 class RegexStep final : public CuttingStep {
  public:
   RegexStep(Regex regex, Behavior behavior, bool invert = false)
-      : CuttingStep(behavior, invert), regex_(std::move(regex)) {}
+      : CuttingStep(behavior, invert),
+        regex_(std::move(regex)),
+        has_runs_(behavior == Behavior::isolated && regex_.finds_runs()) {}
+
+  bool cut_into_runs(std::string_view text, WordRunSink next) const override {
+    if (has_runs_) regex_.for_each_run(text, next);
+    return has_runs_;
+  }
 
  private:
   void find(std::string_view text, MatchSink found) const override { regex_.for_each_match(text, found); }
 
   Regex regex_;
+  bool has_runs_;
 };
 
 /// Each character of a class is a match.
@@ -175,6 +187,7 @@ class MarkSpacesStep final : public PreTokenizerStep {
 class SpellBytesStep final : public PreTokenizerStep {
  public:
   void apply(TextPart part, TextPartSink next) const override { next({spell_bytes(part.text), part.leads}); }
+  bool spells_bytes() const override { return true; }
 };
 
 }  // namespace gatefold::detail

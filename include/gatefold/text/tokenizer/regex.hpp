@@ -16,6 +16,7 @@
 #include <cstdint>
 #include <memory>
 #include <new>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -43,7 +44,22 @@ class Regex {
   /// Calls `found(begin, end)` for each match in `text`, which must be valid UTF-8. Throws `InputError` if the pattern
   /// backtracks too much on it.
   void for_each_match(std::string_view text, FunctionRef<void(std::size_t, std::size_t)> found) const {
-    const std::size_t start = is_gpt2_ ? for_each_gpt2_word(text, 0, found) : 0;
+    find(text, found, [&](std::span<const std::size_t> bounds) {
+      for (std::size_t word = 1; word < bounds.size(); ++word) found(bounds[word - 1], bounds[word]);
+    });
+  }
+
+  /// Whether it is GPT-2's pattern, whose matches cover any text and come many at a time.
+  bool finds_runs() const { return is_gpt2_; }
+
+  /// For such a pattern: the same as `for_each_match`, with fewer calls.
+  void for_each_run(std::string_view text, WordRunSink found) const {
+    find(text, [&](std::size_t begin, std::size_t end) { found(std::array{begin, end}); }, found);
+  }
+
+ private:
+  void find(std::string_view text, FunctionRef<void(std::size_t, std::size_t)> found, WordRunSink found_run) const {
+    const std::size_t start = is_gpt2_ ? for_each_gpt2_run(text, 0, found_run) : 0;
     if (start == text.size()) return;
     const auto match = own(pcre2_match_data_create_8(1, nullptr), pcre2_match_data_free_8);
     const auto context = own(pcre2_match_context_create_8(nullptr), pcre2_match_context_free_8);
@@ -73,11 +89,10 @@ class Regex {
         continue;
       }
       found(span[0], span[1]);
-      at = last_end = is_gpt2_ ? for_each_gpt2_word(text, span[1], found) : span[1];
+      at = last_end = is_gpt2_ ? for_each_gpt2_run(text, span[1], found_run) : span[1];
     }
   }
 
- private:
   template <class T>
   using Owner = std::unique_ptr<T, void (*)(T*)>;
 

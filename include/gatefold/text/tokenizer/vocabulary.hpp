@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "../../core/token.hpp"
+#include "byte_alphabet.hpp"
 
 namespace gatefold::detail {
 
@@ -41,6 +42,9 @@ class WordModel {
   virtual ~WordModel() = default;
   virtual void encode(std::string_view word, std::vector<Token>& ids) const = 0;
   virtual std::optional<Token> find(std::string_view piece) const = 0;
+
+  /// Encodes the word that the byte-level alphabet makes of these bytes.
+  virtual void encode_bytes(std::string_view bytes, std::vector<Token>& ids) const { encode(spell_bytes(bytes), ids); }
 };
 
 }  // namespace gatefold::detail
