@@ -48,6 +48,10 @@ TEST_CASE("a layer with a step") {
 
   CHECK(gf::softmax<0>(gf::Tensor<float, 2, 1>())(0, 0) == 0.5F);  // an axis is not taken for a row's width
 
+  std::array<float, 1> column{};
+  gf::gather_taps({column.data(), 0, 1}, std::array{3.0F}, 1, column);
+  CHECK(column[0] == 3);
+
   const gf::FixedRow<2> row(std::array{1e-30F, 1.0F});
   CHECK(gf::flush_tiny(row)[0] == 0);
   CHECK(gf::tanh(gf::slice<1, 1>(row))[0] == doctest::Approx(0.761594));

@@ -94,6 +94,24 @@ TEST_CASE("a MoE block gives the same bits in steps, with tied, infinite and mis
   CHECK(std::ranges::count_if(out, [](float value) { return std::isnan(value); }) == 12);
 }
 
+TEST_CASE("a sigmoid router and large clamped experts give the same bits in steps") {
+  auto model = seeded<Paired>();
+  const std::vector<float> rows = noise(8UL * 33, 7, 3);
+  model.experts[1].limit = 0.5;
+  for (const std::size_t groups : {1U, 3U, 6U}) {  // with which 3, 2 and 1 experts are left to run
+    model.router.groups = groups;
+    check_bits(model, rows);
+  }
+
+  model.router.groups = 1;
+  Session begun{model, real_time()};
+  model.experts[0].up.adapter = std::make_shared<AddOne>();
+  convert(model.experts[2], Format::f16);
+  CHECK(same_bits(in_steps(begun, rows), run(model, rows, real_time())));
+  model.router.groups = 4;
+  CHECK_REFUSED(InputError, "cannot keep 1 of 4 groups", in_steps(begun, rows));
+}
+
 TEST_CASE("a session leaves fixed-size code where that would miss an option or an adapter") {
   const auto mixing = seeded<Mixing>();
   const std::vector<float> rows = noise(12, 3);
@@ -173,6 +191,7 @@ TEST_CASE("steps refuse what any call refuses, and the session goes on") {
   CHECK_THROWS_AS(session.forward_into(rows, out), ContextFullError);
   CHECK_THROWS_AS(session.forward_into(std::span(rows).first(7), std::span(out).first(5)), MismatchError);
   CHECK_REFUSED(InputError, "overlap", session.forward_into(std::span(rows).first(5), std::span(rows).subspan(4, 5)));
+  CHECK_REFUSED(InputError, "overlap", session.forward_into(std::span(rows).subspan(4, 5), std::span(rows).first(5)));
   CHECK_THROWS_AS(in_steps(session, rows), ContextFullError);
   CHECK(session.position() == 3);
 
@@ -182,6 +201,16 @@ TEST_CASE("steps refuse what any call refuses, and the session goes on") {
   CHECK_REFUSED(InputError, "moved from", in_steps(session, rows));  // NOLINT(bugprone-use-after-move)
   model.get<3>() = {};
   CHECK_REFUSED(InputError, "assigned to", in_steps(moved, rows));
+}
+
+TEST_CASE("gather_taps refuses rows that do not give its columns") {
+  const std::array<float, 4> past{1, 2, 3, 4};
+  const std::array<float, 2> x{5, 6};
+  std::array<float, 4> columns{};
+  gather_taps({past.data(), 2, 2}, x, 2, columns);
+  CHECK(columns == std::array<float, 4>{1, 5, 2, 6});
+  for (const std::size_t dilation : {0U, 1U, 3U})
+    CHECK_REFUSED(MismatchError, "do not give 4 columns", gather_taps({past.data(), 2, 2}, x, dilation, columns));
 }
 
 TEST_CASE("tanh is within 4e-7, odd, and never beyond 1") {

@@ -45,6 +45,8 @@ struct Leaky {
 using Remembering = Stack<Leaky, CausalConv1d<5, 4, 3, 2>, Tanh<4>, GRU<4, 12>, LSTM<12, 20>, Linear<20, 5>>;
 using Mixture = MoE<TopKRouter<12, 9, 2>, SwiGLU<12, 20>, FFN<12, 270, Cube{}>>;
 using Mixing = PreNormBlock<RMSNorm<12>, LayerNorm<12>, Mixture>;
+// Its experts are large enough to run in pairs, and the third runs alone.
+using Paired = MoE<SigmoidRouter<33, 6, 3>, ClampedSwiGLU<33, 257>>;
 
 /// With every optional parameter.
 template <class Model>

@@ -149,6 +149,11 @@ TEST_CASE("sorting is stable, top_k and argmax agree with it, and scatter_add un
     const auto wide = top_k<3, 1>(evaluate<double>(x));  // which takes the heap, where floats take insertion
     CHECK(values_of(wide.indices) == Doubles(order.data(), order.data() + 3));
     CHECK(argmax<1>(x)(0, 0) == order(0, 0, 0));
+    for (const std::size_t missing : {size / 100, size / 10, size - 1}) {
+      std::fill_n(x.data(), missing, NAN);
+      const auto with_nan = argsort<1>(x, true);
+      CHECK(values_of(top_k<3, 1>(x).indices) == Doubles(with_nan.data(), with_nan.data() + 3));
+    }
   }
 }
 

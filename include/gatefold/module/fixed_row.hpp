@@ -5,6 +5,7 @@
 #include <concepts>
 #include <cstddef>
 #include <iterator>
+#include <type_traits>
 #include <utility>
 
 #include "../core/error.hpp"
@@ -15,14 +16,10 @@ namespace gatefold {
 
 namespace detail {
 
-template <bool Owns, class T, std::size_t... Extents>
-void as_tensor(const BasicTensor<Owns, T, Extents...>&);
-
 template <class Values, class T>
-concept Gapless = RangeOf<Values, T> || requires(Values& values) {
-  detail::as_tensor(values);
-  { values.data() } -> std::convertible_to<T*>;
-};
+concept Gapless = RangeOf<Values, T> || (IsTensor<std::remove_cvref_t<Values>>::value && requires(Values& values) {
+                    { values.data() } -> std::convertible_to<T*>;
+                  });
 
 }  // namespace detail
 

@@ -27,12 +27,20 @@ class ModelWatch {
     if (part) kept_.push_back(std::move(part));
   }
 
+  /// Whether `check` would pass. It calls nothing, and so is false for a model that has only tensors.
+  [[nodiscard]] bool surely_holds() const {
+    if (watches_.empty()) [[unlikely]]
+      return tensor_ == nullptr;
+    for (const MoveDetector::Watch& one : watches_) {
+      if (!one.holds()) [[unlikely]]
+        return false;
+    }
+    return true;
+  }
+
   /// Throws `InputError`.
   void check() const {
-    if (watches_.empty() && tensor_ != nullptr && is_empty_(tensor_)) refuse();
-    for (const MoveDetector::Watch& one : watches_) {
-      if (!one.holds()) refuse();
-    }
+    if (!surely_holds() && (!watches_.empty() || is_empty_(tensor_))) refuse();
   }
 
  private:

@@ -92,10 +92,15 @@ inline void fill_now(std::span<const Fill> fills, KernelFinder finder) {
 }
 #endif
 
+template <class L>
+Inventory inventory_to_change(L& layer) {
+  static_assert(!std::is_const_v<L>, "gatefold: a constant layer cannot be changed");
+  return inventory_of(layer);
+}
+
 template <class L, class E>
 void set_expression(L& layer, std::string_view name, const E& values, Format format, KernelFinder finder) {
-  static_assert(!std::is_const_v<L>, "gatefold: a constant layer cannot be changed");
-  const Inventory inventory = inventory_of(layer);
+  const Inventory inventory = inventory_to_change(layer);
   const Parameter& target = find_parameter(inventory, name);
   check_shape(name, target.shape, values.shape());
   const xt::xarray<float, xt::layout_type::row_major> floats = xt::cast<float>(values);
@@ -145,15 +150,13 @@ auto get_parameter(const L& layer, std::string_view name) {
 /// that are streamed or spread.
 template <class L>
 void seed(L& layer, std::uint64_t seed, Format format) {
-  static_assert(!std::is_const_v<L>, "gatefold: a constant layer cannot be changed");
-  detail::seed_all(detail::inventory_of(layer), seed, format, detail::find_kernels<true>);
+  detail::seed_all(detail::inventory_to_change(layer), seed, format, detail::find_kernels<true>);
 }
 
 /// The same in f32.
 template <class L>
 void seed(L& layer, std::uint64_t seed) {
-  static_assert(!std::is_const_v<L>, "gatefold: a constant layer cannot be changed");
-  detail::seed_all(detail::inventory_of(layer), seed, Format::f32, detail::find_kernels<false>);
+  detail::seed_all(detail::inventory_to_change(layer), seed, Format::f32, detail::find_kernels<false>);
 }
 
 /// Stores the layer's matrices in another format, except those with `Precision::kept`, as in our routers. It takes
@@ -161,8 +164,7 @@ void seed(L& layer, std::uint64_t seed) {
 /// layer is then unchanged.
 template <class L>
 void convert(L& layer, Format format) {
-  static_assert(!std::is_const_v<L>, "gatefold: a constant layer cannot be changed");
-  detail::convert_all(detail::inventory_of(layer), format, detail::find_kernels<true>);
+  detail::convert_all(detail::inventory_to_change(layer), format, detail::find_kernels<true>);
 }
 
 }  // namespace gatefold

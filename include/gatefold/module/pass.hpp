@@ -24,6 +24,16 @@ class Pass;
 namespace detail {
 inline PassState& state_of(Pass& pass);
 inline const PassState& state_of(const Pass& pass);
+
+/// Room for what a pass knows of each of some rows.
+struct RowFacts {
+  std::span<std::uint64_t> positions;
+  Token* tokens;
+  Token* token_types;
+};
+
+/// `Pass::subset`, in the caller's memory.
+void keep_rows(Pass& pass, const RowFacts& room, FunctionRef<std::size_t(std::size_t)> row_of);
 }  // namespace detail
 
 /// One run through a model. A layer takes it by value and hands it on to its parts. The scratch that a layer takes is
@@ -181,19 +191,26 @@ GATEFOLD_INLINE void Pass::parallel_for(std::size_t tasks, FunctionRef<void(std:
   });
 }
 
-GATEFOLD_INLINE Pass Pass::subset(std::size_t rows, FunctionRef<std::size_t(std::size_t)> row_of) const {
-  Pass part = *this;
-  const auto gather = [&](std::span<const Token> all) {
-    const std::span<Token> some = part.take<Token>(all.empty() ? 0 : rows);
+GATEFOLD_INLINE void detail::keep_rows(Pass& pass, const RowFacts& room, FunctionRef<std::size_t(std::size_t)> row_of) {
+  const std::size_t rows = room.positions.size();
+  const auto gather = [&](std::span<const Token> all, Token* first) {
+    const std::span some(first, all.empty() ? 0 : rows);
     for (std::size_t row = 0; row < some.size(); ++row) some[row] = all[row_of(row)];
     return some;
   };
-  const std::span<std::uint64_t> positions = part.take<std::uint64_t>(rows);
-  for (std::size_t row = 0; row < rows; ++row) positions[row] = position(row_of(row));  // which checks the row
-  part.state_.positions = positions;
-  part.state_.tokens = gather(state_.tokens);
-  part.state_.token_types = gather(state_.token_types);
-  part.state_.wanted = {};
+  for (std::size_t row = 0; row < rows; ++row) room.positions[row] = pass.position(row_of(row));  // which checks it
+  PassState& state = state_of(pass);
+  state.positions = room.positions;
+  state.tokens = gather(state.tokens, room.tokens);
+  state.token_types = gather(state.token_types, room.token_types);
+  state.wanted = {};
+}
+
+GATEFOLD_INLINE Pass Pass::subset(std::size_t rows, FunctionRef<std::size_t(std::size_t)> row_of) const {
+  Pass part = *this;
+  const auto room_for = [&](std::span<const Token> all) { return part.take<Token>(all.empty() ? 0 : rows).data(); };
+  detail::keep_rows(part, {part.take<std::uint64_t>(rows), room_for(state_.tokens), room_for(state_.token_types)},
+                    row_of);
   return part;
 }
 

@@ -94,9 +94,7 @@ class Step {
     const std::size_t index = asked_++;
     if (index < known_.size() && known_[index].layer == &layer && known_[index].type == type) [[likely]]
       return *static_cast<State*>(known_[index].object);
-    if (!known_.empty() && index >= known_.size()) detail::PassState::refuse_second_use(type);
-    return *static_cast<State*>(
-        detail::state_of_row(*place_.pass, place_.row, &layer, type, known_.empty() && place_.row == 0));
+    return *static_cast<State*>(find_state(*place_.pass, place_.row, &layer, type, index, known_.size()));
   }
 
   /// Whether all weights are f32, and the session has no observer, `top_k` or masked expert.
@@ -126,9 +124,8 @@ class Step {
   template <std::size_t Out, std::size_t In, class Body>
   FixedRow<Out> through_pass(const FixedRow<In>& x, const Body& body) const {
     // NOLINTNEXTLINE(readability-non-const-parameter): the body writes through it
-    return with_pass<Out>(x, [body](const FixedRow<In>& in, float* out, Pass pass) {
-      body(Input<In>(in.floats(), 1), Output<Out>(out, 1), pass);
-    });
+    return with_pass<Out>(
+        x, [body](const float* in, float* out, Pass pass) { body(Input<In>(in, 1), Output<Out>(out, 1), pass); });
   }
 
   /// The same with a layer's `forward`.
@@ -138,20 +135,30 @@ class Step {
   }
 
   /// @private
-  template <std::size_t Out, class In, class Body>
-  FixedRow<Out> with_pass(const In& x, const Body& body) const {
-    const In in = x;  // so that only the copies need a place in memory
+  template <std::size_t Out, std::size_t In, class Body>
+  FixedRow<Out> with_pass(const FixedRow<In>& x, const Body& body) const {
+    // Only the copies need a place in memory.
+    const auto in = FixedRow<In>::from_vectors([&](std::size_t v) { return x.vectors[v]; });
+    const detail::RowPlace place = place_;
     FixedRow<Out> out;
-    run_slowly(*place_.pass, place_.row, place_.layer, place_.inside_layer, in, out.floats(), body);
+    run_slowly(place, in.floats(), out.floats(), body);
     return FixedRow<Out>::from_vectors([&](std::size_t v) { return out.vectors[v]; });
   }
 
  private:
-  // Its arguments are plain values, so that the step itself needs no place in memory either.
-  template <class In, class Body>
-  [[gnu::cold, gnu::noinline]] static void run_slowly(const Pass& pass, std::size_t row, std::size_t layer,
-                                                      bool inside_layer, const In& in, float* out, Body body) {
-    detail::with_row({&pass, row, layer, inside_layer}, [&](Pass own) { body(in, out, own); });
+  // These two take copies, so that the step itself needs no place in memory, and at most six, which go in registers.
+
+  [[gnu::cold, gnu::noinline]] static void* find_state(const Pass& pass, std::size_t row, const void* layer,
+                                                       const detail::StateType* type, std::size_t asked,
+                                                       std::size_t known) {
+    if (known != 0 && asked >= known) detail::PassState::refuse_second_use(type);
+    return detail::state_of_row(pass, row, layer, type, known == 0 && row == 0);
+  }
+
+  template <class Body>
+  [[gnu::cold, gnu::noinline]] static void run_slowly(const detail::RowPlace& place, const float* in, float* out,
+                                                      Body body) {
+    detail::with_row(place, [&](Pass own) { body(in, out, own); });
   }
 
   detail::RowPlace place_;
@@ -208,16 +215,14 @@ void forward_by_steps(const L& layer, RowSpan<const float> x, RowSpan<float> y, 
 }
 
 [[gnu::cold]] GATEFOLD_INLINE void detail::with_row(const RowPlace& place, FunctionRef<void(Pass)> body) {
-  const std::size_t row = place.row;
   Pass own = *place.pass;
-  const std::uint64_t position = own.position(row);
+  std::uint64_t position = 0;
+  Token token = 0;
+  Token type = 0;
+  keep_rows(own, {{&position, 1}, &token, &type}, [&](std::size_t) { return place.row; });
   PassState& state = state_of(own);
   state.layer += state.inside_layer ? 0 : place.layer;
   state.inside_layer |= place.inside_layer;
-  state.positions = {&position, 1};
-  state.tokens = state.tokens.empty() ? state.tokens : state.tokens.subspan(row, 1);
-  state.token_types = state.token_types.empty() ? state.token_types : state.token_types.subspan(row, 1);
-  state.wanted = {};
   body(own);
 }
 

@@ -1,6 +1,7 @@
 // The experts of one row, as a router's `step` gives them.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -29,15 +30,22 @@ struct Choice {
 
 namespace detail {
 
+/// One row of `Routing::choose`, among the experts that `allowed(expert)` accepts.
+template <class Allowed>
+void choose_among(std::span<const float> scores, std::span<std::uint32_t> experts, std::span<float> weights,
+                  const Allowed& allowed) {
+  select_top(scores, experts, allowed);
+  for (std::size_t slot = 0; slot < experts.size(); ++slot) weights[slot] = scores[experts[slot]];
+  for (std::size_t expert = 0; expert < scores.size(); ++expert) {
+    if (is_nan(scores[expert]) && allowed(expert)) std::ranges::fill(weights, scores[expert]);
+  }
+}
+
 /// For scores that are tied, or not all finite.
 template <std::size_t K>
 [[gnu::cold, gnu::noinline]] Choice<K> choose_slowly(std::span<const float> scores) {
   Choice<K> choice{};
-  select_top(scores, choice.experts, [](std::size_t) { return true; });
-  for (std::size_t slot = 0; slot < K; ++slot) choice.weights[slot] = scores[choice.experts[slot]];
-  for (const float& score : scores) {
-    if (is_nan(score)) choice.weights.fill(score);
-  }
+  choose_among(scores, choice.experts, choice.weights, [](std::size_t) { return true; });
   return choice;
 }
 

@@ -15,6 +15,7 @@
 #include "choice.hpp"
 #include "experts.hpp"
 #include "mix_experts.hpp"
+#include "mix_in_step.hpp"
 #include "routing.hpp"
 
 namespace gatefold {
@@ -88,14 +89,7 @@ class MoE : public Counted<MoE<R, Expert, Shared>> {
   FixedRow<output_width> mix(const FixedRow<input_width>& x, Step& step) const {
     if (bank || !step.is_plain())
       return step.through_pass<output_width>(x, [this](auto in, auto out, Pass pass) { this->mix(in, out, pass); });
-    const Choice<R::top_k> choice = router.step(x, step);
-    FixedRow<output_width> y;
-#pragma GCC unroll 2
-    for (std::size_t slot = 0; slot < R::top_k; ++slot) {
-      if (choice.is_used(slot))
-        y = add_scaled(y, step.as_expert(experts[choice.experts[slot]], x), choice.weights[slot]);
-    }
-    return y;
+    return mix_experts(router.step(x, step), experts, x, step);
   }
 
   void mix(const Input<input_width>& x, RowSpan<float> y, Pass pass) const {

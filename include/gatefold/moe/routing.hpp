@@ -8,11 +8,10 @@
 #include <limits>
 #include <span>
 
-#include "../core/finite.hpp"
 #include "../core/inline.hpp"
-#include "../kernels/top_k.hpp"
 #include "../module/layer.hpp"
 #include "../module/observer.hpp"
+#include "choice.hpp"
 
 namespace gatefold {
 
@@ -87,13 +86,8 @@ GATEFOLD_INLINE Routing::Routing(Pass& pass, std::size_t rows, const Sizes& rout
   }
   if (observer_ != nullptr) observer_->on_scores(layer_, {scores, k, kind});
   for (std::size_t row = 0; row < rows; ++row) {
-    const std::span own(scores.data() + row * count, count);
-    const std::span best(experts.data() + row * k, k);
-    detail::select_top(own, best, [this](std::size_t expert) { return !is_masked(expert); });
-    for (std::size_t slot = 0; slot < k; ++slot) weights.data()[row * k + slot] = own[best[slot]];
-    for (std::size_t expert = 0; expert < count; ++expert) {
-      if (is_nan(own[expert]) && !is_masked(expert)) std::fill_n(weights.data() + row * k, k, own[expert]);
-    }
+    detail::choose_among({scores.data() + row * count, count}, {experts.data() + row * k, k},
+                         {weights.data() + row * k, k}, [this](std::size_t expert) { return !is_masked(expert); });
   }
 }
 

@@ -10,6 +10,7 @@
 
 #include "../core/finite.hpp"
 #include "../nn/linear.hpp"
+#include "choice.hpp"
 #include "routing.hpp"
 
 namespace gatefold {
@@ -27,7 +28,8 @@ class SigmoidRouter : public Counted<SigmoidRouter<Width, Experts, K>> {
   static constexpr std::size_t input_width = Width;
   static constexpr std::size_t experts = Experts;  ///< to choose from
   static constexpr std::size_t top_k = K;          ///< chosen, unless the session says otherwise
-  static constexpr Traits<SigmoidRouter> traits{.kind = "SigmoidRouter", .row_wise = true};
+  static constexpr Traits<SigmoidRouter> traits{
+      .kind = "SigmoidRouter", .row_wise = true, .step = Experts <= max_fixed_width && K != dynamic};
 
   Linear<Width, Experts, Precision::kept> gate;  ///< gives the logits
   bool renormalize = true;                       ///< divide the kept weights by their sum
@@ -64,40 +66,66 @@ class SigmoidRouter : public Counted<SigmoidRouter<Width, Experts, K>> {
   /// Fills each row of `routing`, best expert first. Throws `InputError` if the groups do not fit.
   void route(Input<Width> x, Routing& routing, Pass pass) const {
     const RowSpan<float> scores = pass.apply(gate, x);
-    if (kept_groups == 0 || kept_groups > groups || scores.width % groups != 0 ||
-        selection_bias_.size() != scores.width)
-      fail<InputError>("a router of ", scores.width, " experts cannot keep ", kept_groups, " of ", groups, " groups");
+    check_groups(scores.width);
     auto biased = pass.take_rows<Experts>(scores.rows, scores.width);
-    for (std::size_t at = 0; at < biased.size(); ++at) {
-      scores.data[at] = 1 / (1 + std::exp(-scores.data[at]));
-      biased.data()[at] = scores.data[at] + selection_bias_.data()[at % scores.width];
-    }
     const std::span<float> sums = pass.take<float>(groups);
-    for (std::size_t row = 0; kept_groups < groups && row < scores.rows; ++row)
-      keep_best_groups(RowSpan<float>(biased)[row], routing, sums);
+    for (std::size_t row = 0; row < scores.rows; ++row) score(scores[row], RowSpan<float>(biased)[row], sums, &routing);
     routing.choose(biased, ScoreKind::shares);
-
     const RowSpan<float> weights = routing.weights;
-    for (std::size_t row = 0; row < scores.rows; ++row) {
-      if (is_nan(weights[row][0])) continue;
-      float total = 1e-20F;  // every score can underflow
-      for (const std::uint32_t* expert = routing.experts.data() + row * weights.width; float& weight : weights[row]) {
-        total += weight = is_minus_infinity(weight) ? 0 : scores[row][*expert];
-        ++expert;
-      }
-      for (float& weight : weights[row]) weight = (renormalize ? weight / total : weight) * static_cast<float>(scale);
-    }
+    for (std::size_t row = 0; row < scores.rows; ++row)
+      weigh(scores[row], routing.experts.data() + row * weights.width, weights[row]);
+  }
+
+  /// See `Traits::step`.
+  Choice<K> step(const FixedRow<Width>& x, Step& step) const {
+    check_groups(Experts);
+    std::array<float, Experts> scores;
+    std::array<float, Experts> biased;
+    std::array<float, Experts> sums;
+    gate.step(x, step).copy_to(scores);
+    score(scores, biased, sums, nullptr);
+    Choice<K> choice = choose<K>(FixedRow<Experts>(biased));
+    weigh(scores, choice.experts.data(), choice.weights);
+    return choice;
   }
 
  private:
+  void check_groups(std::size_t count) const {
+    if (kept_groups == 0 || kept_groups > groups || count % groups != 0 || selection_bias_.size() != count)
+      fail<InputError>("a router of ", count, " experts cannot keep ", kept_groups, " of ", groups, " groups");
+  }
+
+  // The next two are never inlined, so that they round alike for `route` and `step`.
+
+  /// Turns a row's logits into s, and writes the numbers to choose by. Without `routing`, no expert is masked.
+  [[gnu::noinline]] void score(std::span<float> scores, std::span<float> biased, std::span<float> sums,
+                               const Routing* routing) const {
+    for (std::size_t expert = 0; expert < scores.size(); ++expert) {
+      scores[expert] = 1 / (1 + std::exp(-scores[expert]));
+      biased[expert] = scores[expert] + selection_bias_.data()[expert];
+    }
+    if (kept_groups < groups) keep_best_groups(biased, routing, sums);
+  }
+
+  /// Replaces the numbers that a row's experts were chosen by with their weights.
+  [[gnu::noinline]] void weigh(std::span<const float> scores, const std::uint32_t* chosen,
+                               std::span<float> weights) const {
+    if (is_nan(weights[0])) return;
+    float total = 1e-20F;  // every score can underflow
+    for (std::size_t slot = 0; slot < weights.size(); ++slot)
+      total += weights[slot] = is_minus_infinity(weights[slot]) ? 0 : scores[chosen[slot]];
+    for (float& weight : weights) weight = (renormalize ? weight / total : weight) * static_cast<float>(scale);
+  }
+
   /// Sets to minus infinity all numbers outside the best groups. Of equal groups the first wins.
-  void keep_best_groups(std::span<float> scores, const Routing& routing, std::span<float> sums) const {
+  void keep_best_groups(std::span<float> scores, const Routing* routing, std::span<float> sums) const {
     const std::size_t size = scores.size() / groups;
     for (std::size_t group = 0; group < groups; ++group) {
       float best = minus_infinity;
       float second = minus_infinity;
       for (std::size_t expert = group * size; expert < (group + 1) * size; ++expert) {
-        if (routing.is_masked(expert) || is_nan(scores[expert]) || scores[expert] <= second) continue;
+        if ((routing != nullptr && routing->is_masked(expert)) || is_nan(scores[expert]) || scores[expert] <= second)
+          continue;
         second = std::min(best, scores[expert]);
         best = std::max(best, scores[expert]);
       }

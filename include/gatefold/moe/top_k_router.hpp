@@ -64,7 +64,7 @@ class TopKRouter : public Counted<TopKRouter<Width, Experts, K>> {
   Choice<K> step(const FixedRow<Width>& x, Step& step) const {
     const FixedRow<Experts> logits = gate.step(x, step);
     Choice<K> choice = choose<K>(logits);
-    if (renormalize) {
+    if (renormalize) [[likely]] {
       softmax(FixedRow<K>(choice.weights)).copy_to(choice.weights);
     } else {
       const FixedRow<Experts> shares = softmax(logits);

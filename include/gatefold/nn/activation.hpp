@@ -1,13 +1,13 @@
 // An activation as a layer of its own, as in PyTorch's `nn.Sequential`.
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <type_traits>
 
 #include "../module/layer.hpp"
 #include "functional/activation.hpp"
 #include "functional/fixed_rows.hpp"
+#include "identity.hpp"
 
 namespace gatefold {
 
@@ -29,9 +29,7 @@ struct Activate : Counted<Activate<Width, F>> {
 
   /// Runs on all threads.
   void forward(Input<Width> x, Output<Width> y, Pass pass) const {
-    if (x.shape()[1] != y.shape()[1])
-      fail<MismatchError>("an activation maps the width ", x.shape()[1], " to ", y.shape()[1]);
-    std::copy_n(x.data(), checked_rows(x, y) * x.shape()[1], y.data());
+    Identity<Width>::forward(x, y, pass);
     activate(F, y, pass);
   }
 

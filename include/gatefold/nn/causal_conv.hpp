@@ -62,11 +62,8 @@ class CausalConv1d : public Counted<CausalConv1d<In, Out, Taps, Dilation>> {
     const RowSpan<float> taps = pass.take_rows<dynamic>(checked_rows(x, y), weight_.columns());
     for (auto [rows, state] : pass.sequences(*this)) {
       for (std::size_t t = rows.first; t < rows.first + rows.count; ++t) {
-        const RowSpan<const float> latest =
-            append(state, in.width, [&](auto to) { std::ranges::copy(in[t], to.begin()); });
-        for (std::size_t tap = 0; tap < taps_; ++tap) {
-          for (std::size_t c = 0; c < in.width; ++c) taps[t][c * taps_ + tap] = latest[tap * dilation_][c];
-        }
+        gather_taps(past(state, in.width), in[t], dilation_, taps[t]);
+        append(state, in.width, [&](auto to) { std::ranges::copy(in[t], to.begin()); });
       }
     }
     linear(taps, weight_.ref(bias_), y, pass);
@@ -74,21 +71,29 @@ class CausalConv1d : public Counted<CausalConv1d<In, Out, Taps, Dilation>> {
 
   /// See `Traits::step`.
   FixedRow<Out> step(const FixedRow<In>& x, Step& step) const {
-    return convolve<Taps, Dilation>(append(step.state(*this), In, [&](auto to) { x.copy_to(to); }), weight_, bias_,
-                                    step);
+    State& state = step.state(*this);
+    const FixedRow<Out> y = convolve<Taps, Dilation>(past(state, In), x, weight_, bias_, step);
+    append(state, In, [&](auto to) { x.copy_to(to); });
+    return y;
   }
 
  private:
   [[nodiscard]] std::size_t reach() const { return (taps_ - 1) * dilation_ + 1; }
 
-  /// Lets `write` add a row, and returns the rows in reach.
-  RowSpan<const float> append(State& state, std::size_t width, const auto& write) const {
+  [[nodiscard]] std::uint32_t place_in(const State& state) const { return state.next < reach() ? state.next : 0; }
+
+  /// The rows in reach of the next one.
+  [[nodiscard]] RowSpan<const float> past(const State& state, std::size_t width) const {
+    return {state.ring.data() + (place_in(state) + 1) * width, reach() - 1, width};
+  }
+
+  /// Lets `write` add a row.
+  void append(State& state, std::size_t width, const auto& write) const {
     const RowSpan<float> ring(state.ring.data(), 2 * reach(), width);
-    const std::uint32_t place = state.next < reach() ? state.next : 0;
+    const std::uint32_t place = place_in(state);
     write(ring[place]);
     write(ring[place + reach()]);
     state.next = place + 1;
-    return {ring[place + 1].data(), reach(), width};
   }
 
   Size<Taps> taps_;

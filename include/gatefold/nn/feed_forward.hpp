@@ -58,10 +58,7 @@ class FFN : public Counted<FFN<Width, Hidden, F>> {
 
   /// See `Traits::step`.
   FixedRow<Width> step(const FixedRow<Width>& x, Step& step) const {
-    if constexpr (built_in) {
-      if (activation != F) return step.forward(*this, x);
-    }
-    return down.step(activate(built_in ? F : activation, up.step(x, step)), step);
+    return down.step(activate<F>(activation, up.step(x, step)), step);
   }
 };
 
@@ -116,11 +113,8 @@ class GLU : public Counted<GLU<Width, Hidden, F>> {
 
   /// See `Traits::step`.
   FixedRow<Width> step(const FixedRow<Width>& x, Step& step) const {
-    if constexpr (built_in) {
-      if (activation != F) return step.forward(*this, x);
-    }
     const auto gates = gate.step(x, step);
-    return down.step(activate(built_in ? F : activation, up.step(x, step), gates), step);
+    return down.step(activate<F>(activation, up.step(x, step), gates), step);
   }
 };
 
@@ -136,7 +130,8 @@ class ClampedSwiGLU : public Counted<ClampedSwiGLU<Width, Hidden>> {
   static constexpr std::size_t input_width = Width;
   static constexpr std::size_t hidden_width = Hidden;  ///< as given
   static constexpr std::size_t output_width = Width;
-  static constexpr Traits<ClampedSwiGLU> traits{.kind = "ClampedSwiGLU", .row_wise = true, .feed_forward = true};
+  static constexpr Traits<ClampedSwiGLU> traits{
+      .kind = "ClampedSwiGLU", .row_wise = true, .feed_forward = true, .step = Hidden <= max_fixed_width};
 
   Linear<Width, Hidden> gate;  ///< gives g
   Linear<Width, Hidden> up;    ///< gives u
@@ -171,6 +166,12 @@ class ClampedSwiGLU : public Counted<ClampedSwiGLU<Width, Hidden>> {
   void forward(Input<Width> x, Output<Width> y, Pass pass) const {
     pass.begin_work("feed-forward");
     feed_forward(x, network(), y, pass);
+  }
+
+  /// See `Traits::step`.
+  FixedRow<Width> step(const FixedRow<Width>& x, Step& step) const {
+    const auto gates = gate.step(x, step);
+    return down.step(activate(ActivationRef::clamped_swiglu(limit, alpha), up.step(x, step), gates), step);
   }
 };
 

@@ -22,9 +22,9 @@ struct Identity : Counted<Identity<Width>> {
   [[nodiscard]] Sizes sizes() const { return {width, width}; }
 
   /// Copies the rows.
-  void forward(Input<Width> x, Output<Width> y, Pass /*pass*/) const {
+  static void forward(Input<Width> x, Output<Width> y, Pass /*pass*/) {
     if (x.shape()[1] != y.shape()[1])
-      fail<MismatchError>("Identity maps the width ", x.shape()[1], " to ", y.shape()[1]);
+      fail<MismatchError>("a layer that keeps the width ", x.shape()[1], " is given an output of ", y.shape()[1]);
     std::copy_n(x.data(), checked_rows(x, y) * x.shape()[1], y.data());
   }
 

@@ -167,6 +167,8 @@ GATEFOLD_INLINE bool Runner::accept(Token token) {
   if (!can_step(arithmetic)) return nullptr;
   check_usable();
   StepWindow& window = *steps_;
+  if (window.has_room()) return &window;
+  if (window.unfinished) close_steps();
   const std::size_t size = std::min(room(), window.rows.empty() ? endless : plan().margin);
   if (size == 0) return nullptr;
   if (window.size != 0) {  // it is full, and the states are where the next one begins
@@ -185,10 +187,11 @@ GATEFOLD_INLINE bool Runner::accept(Token token) {
   return &window;
 }
 
-[[gnu::noinline]] GATEFOLD_INLINE void Runner::close_steps(bool failed) const {
+[[gnu::noinline]] GATEFOLD_INLINE void Runner::close_steps() const {
   if (!steps_ || steps_->size == 0) return;
   const std::size_t rows = std::exchange(steps_->taken, 0);
-  if (rows + (failed ? 1 : 0) != std::exchange(steps_->size, 0)) prepare(plan(), sequence_, rows + (failed ? 1 : 0));
+  const std::size_t begun = rows + (std::exchange(steps_->unfinished, false) ? 1 : 0);
+  if (begun != std::exchange(steps_->size, 0)) prepare(plan(), sequence_, begun);
   advance(plan(), model().input, sequence_, reinterpret_cast<const std::byte*>(steps_->rows.data()), rows);
 }
 

@@ -71,18 +71,17 @@ class Runner : public PassRunner {
 
   [[nodiscard]] bool can_step(std::uint8_t arithmetic) const { return steps_ && steps_->arithmetic == arithmetic; }
 
-  /// The window, if it has room for a row. Throws as `check_usable` does.
-  [[nodiscard]] StepWindow* open_window() const {
-    if (!steps_ || steps_->taken == steps_->size) return nullptr;
-    plan().needs.model.check();
-    return steps_.get();
+  /// The window, if it has room for a row and a quick look shows that the model is still in its place.
+  [[nodiscard]] StepWindow* ready_window() const {
+    StepWindow* window = steps_.get();
+    return window != nullptr && window->has_room() && plan().needs.model.surely_holds() ? window : nullptr;
   }
 
-  /// A new window, or null if the row must go through `forward`.
+  /// A window with room, or null if the row must go through `forward`. Throws as `check_usable` does.
   StepWindow* open_steps(std::uint8_t arithmetic);
 
-  /// Adds the window's rows to the sequence. With `failed`, one more row has begun to change the states.
-  void close_steps(bool failed = false) const;
+  /// Adds the window's rows to the sequence.
+  void close_steps() const;
 
  private:
   void take_sequence(Runner& other) noexcept;

@@ -193,19 +193,24 @@ class Session {
   }
 
  private:
-  [[gnu::noinline, gnu::flatten]] void forward_step(const float* in, float* out) {
-    detail::StepWindow* window = runner_.open_window();
-    if (window == nullptr) [[unlikely]]
-      window = runner_.open_steps(detail::simd::arithmetic<detail::simd::Native>);
-    if (window == nullptr || detail::overlap(std::as_bytes(std::span(in, Model::input_width)),
-                                             std::as_bytes(std::span(out, Model::output_width)))) [[unlikely]]
-      return runner_.forward(in, 1, out, 1);
-    try {
-      window->run(*model_, in, out);
-    } catch (...) {
-      runner_.close_steps(true);
-      throw;
-    }
+  static bool are_apart(const float* in, const float* out) {
+    constexpr std::size_t in_bytes = Model::input_width * sizeof(float);
+    constexpr std::size_t out_bytes = Model::output_width * sizeof(float);
+    const std::uintptr_t distance = reinterpret_cast<std::uintptr_t>(out) - reinterpret_cast<std::uintptr_t>(in);
+    return distance + (out_bytes - 1) >= in_bytes + (out_bytes - 1);  // one comparison, as a negative distance wraps
+  }
+
+  // It ends in one call or the other and makes no further one, so it saves no registers.
+  [[gnu::always_inline]] void forward_step(const float* in, float* out) {
+    detail::StepWindow* window = runner_.ready_window();
+    if (window != nullptr && are_apart(in, out)) [[likely]]
+      return window->run(in, out, *model_);
+    open_and_step(in, out);
+  }
+
+  [[gnu::noinline]] void open_and_step(const float* in, float* out) {
+    detail::StepWindow* window = runner_.open_steps(detail::simd::arithmetic<detail::simd::Native>);
+    window != nullptr&& are_apart(in, out) ? window->run(in, out, *model_) : runner_.forward(in, 1, out, 1);
   }
 
   [[gnu::noinline]] void forward_steps(std::span<const float> in, std::span<float> out) {

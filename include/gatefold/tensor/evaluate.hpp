@@ -149,7 +149,7 @@ auto split_heads(const X& x, P&& place = {}) {
   static_assert(H > 0 && H != dynamic, "gatefold: split_heads takes a static number of heads, of at least one");
   return rearranged<SplitHeadsRule{H}>("split_heads", place, x, [](Region& in, Region& out) {
     in.split_axis(1, H, out.shape.back());
-    in.swap_axes(0, 1);
+    out.swap_axes(0, 1);  // so that it reads in the order of the memory
   });
 }
 

@@ -188,6 +188,22 @@ void mark_classes(const Call& call, const IndexValues& index, const Values<T>& o
   });
 }
 
+/// `gather` or `index_select`.
+template <auto Rule, class P, class X, class I>
+auto taken_at(const char* name, const X& x, const I& index, P& place) {
+  using V = ValueOf<X>;
+  const auto fill = [&](Call& call, const Values<V>& out) {
+    const std::size_t axis = axis_of(Rule.axis, out.shape.rank);
+    const IndexValues indices = indices_below<P>(call, index, shape_of(x).of[axis]);
+    if constexpr (std::same_as<std::remove_const_t<decltype(Rule)>, GatherRule>) {
+      gather_lanes(call, axis, input<V, P>(call, x), indices, out);
+    } else {
+      select_rows(call, axis, input<V, P>(call, x), indices, out);
+    }
+  };
+  return apply_rule<V, V, Rule>(name, place, fill, x, index);
+}
+
 /// `scatter_add` or `index_add`.
 template <auto Rule, class P, class X, class I, class S>
 auto added_at(const char* name, const X& x, const I& index, const S& source, P& place) {
@@ -213,13 +229,7 @@ auto added_at(const char* name, const X& x, const I& index, const S& source, P& 
 /// which has the rank of `x` and is no larger along the other axes.
 template <int Axis, detail::ops::Argument X, detail::ops::Argument I, Place P = detail::ops::Heap>
 auto gather(const X& x, const I& index, P&& place = {}) {
-  using namespace detail::ops;
-  using V = ValueOf<X>;
-  const auto fill = [&](Call& call, const Values<V>& out) {
-    const std::size_t axis = axis_of(Axis, out.shape.rank);
-    gather_lanes(call, axis, input<V, P>(call, x), indices_below<P>(call, index, shape_of(x).of[axis]), out);
-  };
-  return apply_rule<V, V, GatherRule{Axis}>("gather", place, fill, x, index);
+  return detail::ops::taken_at<detail::ops::GatherRule{Axis}>("gather", x, index, place);
 }
 
 /// `x`, with source[i][j] added at [i][index[i][j]] for the axis 1, and likewise for any other. `into(x)` adds in
@@ -233,13 +243,7 @@ auto scatter_add(const X& x, const I& index, const S& source, P&& place = {}) {
 /// result[i] = x[index[i]] for the axis 0, and likewise for any other. `index` is a vector.
 template <int Axis, detail::ops::Argument X, detail::ops::Argument I, Place P = detail::ops::Heap>
 auto index_select(const X& x, const I& index, P&& place = {}) {
-  using namespace detail::ops;
-  using V = ValueOf<X>;
-  const auto fill = [&](Call& call, const Values<V>& out) {
-    const std::size_t axis = axis_of(Axis, out.shape.rank);
-    select_rows(call, axis, input<V, P>(call, x), indices_below<P>(call, index, shape_of(x).of[axis]), out);
-  };
-  return apply_rule<V, V, SelectRule{Axis}>("index_select", place, fill, x, index);
+  return detail::ops::taken_at<detail::ops::SelectRule{Axis}>("index_select", x, index, place);
 }
 
 /// `x`, with source[i] added at [index[i]] for the axis 0, and likewise for any other. It adds as `scatter_add` does.

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <limits>
+#include <span>
 #include <type_traits>
 #include <utility>
 
@@ -40,6 +41,26 @@ struct RankRule {
     return kept == dynamic ? fit : fit.gives(x.with(along, kept));
   }
 };
+
+/// For so many largest values, insertion is faster than a heap.
+inline constexpr std::size_t few = 32;
+
+/// `select_top` for `few` values at most. In a long row it first finds a bound that enough values reach, from the
+/// largest of each of `few` interleaved parts. That takes no branch, and saves most insertions, whose branches are
+/// mispredicted.
+inline void select_few(std::span<const float> values, std::span<std::uint32_t> best) {
+  if (values.size() < 8 * few) return select_top(values, best, [](std::size_t) { return true; });
+  float largest[few];
+  for (std::size_t part = 0; part < few; ++part) largest[part] = values[part];
+  for (std::size_t first = few; first + few <= values.size(); first += few) {
+    for (std::size_t part = 0; part < few; ++part)
+      largest[part] = values[first + part] > largest[part] ? values[first + part] : largest[part];
+  }
+  select_top(largest, best, [](std::size_t) { return true; });
+  const float bound = largest[best.back()];
+  const bool unbounded = is_nan(bound);
+  select_top(values, best, [=](std::size_t index) { return unbounded || values[index] >= bound; });
+}
 
 /// Finds the first values of a lane in sorted order. Their indices form a heap in the destination, with the one that
 /// comes last on top, so it needs no scratch.
@@ -78,8 +99,8 @@ struct Ranking {
   void run() const {
     const std::size_t kept = indices.size;
     if constexpr (std::same_as<T, float>) {
-      if (largest_first && kept <= 32 && values.direct() && indices.direct())  // for so few, insertion is faster
-        return select_top({values.room(0, nullptr), values.size}, {&at(0), kept}, [](std::size_t) { return true; });
+      if (largest_first && kept <= few && values.direct() && indices.direct())
+        return select_few({values.room(0, nullptr), values.size}, {&at(0), kept});
     }
     for (std::size_t place = 0; place < kept; ++place) at(place) = static_cast<std::uint32_t>(place);
     for (std::size_t place = kept / 2; place-- > 0;) sink(place, kept);

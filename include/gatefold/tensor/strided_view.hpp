@@ -58,12 +58,13 @@ Held hold(X&& x) {
 /// expression, and assigning to it writes those values. It converts to a `View` if they turn out to have no gaps.
 template <class T, std::size_t... Extents>
 class StridedView : public xt::xcontainer<StridedView<T, Extents...>>,
-                    public xt::xview_semantic<StridedView<T, Extents...>> {
+                    public xt::xview_semantic<StridedView<T, Extents...>>,
+                    public detail::bases::TensorMembers<xt::xcontainer_inner_types<StridedView<T, Extents...>>> {
   using Container = xt::xcontainer<StridedView>;
   using Semantic = xt::xview_semantic<StridedView>;
   using Types = xt::xcontainer_inner_types<StridedView>;
   using Shape = typename Types::shape_type;
-  using Strides = typename Types::strides_type;
+  using Members = detail::bases::TensorMembers<Types>;
   using Storage = typename Types::storage_type;
 
  public:
@@ -91,44 +92,35 @@ class StridedView : public xt::xcontainer<StridedView<T, Extents...>>,
     detail::check_shape("view", static_extents, held.shape.span());
     std::size_t reach = 1;
     for (std::size_t axis = 0; axis < rank; ++axis) {
-      shape_[axis] = held.shape.of[axis];
-      if (shape_[axis] < 2) continue;  // xtensor broadcasts by a stride of 0
+      this->shape_[axis] = held.shape.of[axis];
+      if (this->shape_[axis] < 2) continue;  // xtensor broadcasts by a stride of 0
       if (held.strides[axis] < 0)
         fail<MismatchError>("a view cannot have a negative stride: evaluate the values first");
-      strides_[axis] = held.strides[axis] / held.value_bytes;
-      backstrides_[axis] = strides_[axis] * detail::ops::to_signed(shape_[axis] - 1);
-      reach += static_cast<std::size_t>(backstrides_[axis]);
+      this->strides_[axis] = held.strides[axis] / held.value_bytes;
+      this->backstrides_[axis] = this->strides_[axis] * detail::ops::to_signed(this->shape_[axis] - 1);
+      reach += static_cast<std::size_t>(this->backstrides_[axis]);
     }
-    storage_ = Storage(reinterpret_cast<T*>(held.data), held.shape.count() == 0 ? 0 : reach);
-    origin_.owner = held.owner;
+    this->storage_ = Storage(reinterpret_cast<T*>(held.data), held.shape.count() == 0 ? 0 : reach);
+    this->origin_.owner = held.owner;
   }
 
   /// Another view of the same values.
   StridedView(const StridedView&) = default;
 
   /// A view that was moved from is empty.
-  StridedView(StridedView&& other) noexcept
-      : storage_(std::exchange(other.storage_, Storage())),
-        shape_(std::exchange(other.shape_, Shape{})),
-        strides_(other.strides_),
-        backstrides_(other.backstrides_),
-        origin_(std::move(other.origin_)) {}
+  StridedView(StridedView&& other) noexcept : Members(std::move(other)) {}
 
   ~StridedView() = default;
 
   /// As for a `View`.
   StridedView& operator=(StridedView other) {
     if constexpr (!std::is_const_v<T>) {
-      if (origin_.assignment_writes(other.origin_, other.data() == this->data())) {
+      if (this->origin_.assignment_writes(other.origin_, other.data() == this->data())) {
         operator= <StridedView>(other);
         return *this;
       }
     }
-    std::swap(storage_, other.storage_);
-    shape_ = other.shape_;
-    strides_ = other.strides_;
-    backstrides_ = other.backstrides_;
-    origin_ = other.origin_;
+    this->take_place_of(other);
     return *this;
   }
 
@@ -136,7 +128,7 @@ class StridedView : public xt::xcontainer<StridedView<T, Extents...>>,
   template <detail::Expression E>
   StridedView& operator=(const E& values) {
     static_cast<void>(detail::ops::checked<same_shape(detail::ops::stated<StridedView>, detail::ops::stated<E>)>());
-    detail::check_shape("assignment to a view", shape_, detail::checked_shape(values));
+    detail::check_shape("assignment to a view", this->shape_, detail::checked_shape(values));
     assign_xexpression(values);
     return *this;
   }
@@ -179,19 +171,6 @@ class StridedView : public xt::xcontainer<StridedView<T, Extents...>>,
   friend Container;
   friend Semantic;
   friend detail::Owners;
-
-  // What xtensor's base classes call.
-  Storage& storage_impl() noexcept { return storage_; }
-  [[nodiscard]] const Storage& storage_impl() const noexcept { return storage_; }
-  [[nodiscard]] const Shape& shape_impl() const noexcept { return shape_; }
-  [[nodiscard]] const Strides& strides_impl() const noexcept { return strides_; }
-  [[nodiscard]] const Strides& backstrides_impl() const noexcept { return backstrides_; }
-
-  Storage storage_;
-  Shape shape_{};
-  Strides strides_{};
-  Strides backstrides_{};
-  detail::ViewOrigin origin_;
 };
 
 }  // namespace gatefold

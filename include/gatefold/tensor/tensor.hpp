@@ -24,6 +24,7 @@
 #include "xtensor/expression.hpp"
 #include "xtensor/lazy_views.hpp"
 #include "xtensor/lifetime.hpp"
+#include "xtensor/members.hpp"
 #include "xtensor/reshape.hpp"
 
 /// @cond
@@ -76,12 +77,13 @@ using Output = View<float, dynamic, Width>;
 /// `data`, `fill`, iterators and `operator()`.
 template <bool Owns, class T, std::size_t... Extents>
 class BasicTensor : public xt::xcontainer<BasicTensor<Owns, T, Extents...>>,
-                    public xt::xview_semantic<BasicTensor<Owns, T, Extents...>> {
+                    public xt::xview_semantic<BasicTensor<Owns, T, Extents...>>,
+                    public detail::bases::TensorMembers<xt::xcontainer_inner_types<BasicTensor<Owns, T, Extents...>>> {
   using Container = xt::xcontainer<BasicTensor>;
   using Semantic = xt::xview_semantic<BasicTensor>;
   using Types = xt::xcontainer_inner_types<BasicTensor>;
   using Shape = typename Types::shape_type;
-  using Strides = typename Types::strides_type;
+  using Members = detail::bases::TensorMembers<Types>;
   using Storage = typename Types::storage_type;
 
   static constexpr std::size_t dynamic_rank = (std::size_t{Extents == dynamic} + ...);
@@ -108,7 +110,7 @@ class BasicTensor : public xt::xcontainer<BasicTensor<Owns, T, Extents...>>,
   /// Zeros. Takes all extents.
   explicit BasicTensor(const Shape& shape)
     requires Owns
-      : storage_(count(shape), T{}) {
+      : Members(Storage(count(shape), T{})) {
     detail::check_shape("tensor", extents, shape);
     set_shape(shape);
   }
@@ -145,7 +147,7 @@ class BasicTensor : public xt::xcontainer<BasicTensor<Owns, T, Extents...>>,
   /// A view of the memory at `data`. Takes all extents.
   BasicTensor(T* data, const Shape& shape)
     requires(!Owns)
-      : storage_(data, count(shape)) {
+      : Members(Storage(data, count(shape))) {
     detail::check_shape("view", extents, shape);
     set_shape(shape);
   }
@@ -154,7 +156,7 @@ class BasicTensor : public xt::xcontainer<BasicTensor<Owns, T, Extents...>>,
   BasicTensor(T* data, const Shape& shape, std::shared_ptr<const void> owner)
     requires(!Owns)
       : BasicTensor(data, shape) {
-    origin_.owner = std::move(owner);
+    this->origin_.owner = std::move(owner);
   }
 
   /// A view of a tensor or of an xtensor container, without a copy.
@@ -174,12 +176,7 @@ class BasicTensor : public xt::xcontainer<BasicTensor<Owns, T, Extents...>>,
   BasicTensor(const BasicTensor&) = default;
 
   /// A tensor or view that was moved from is empty.
-  BasicTensor(BasicTensor&& other) noexcept
-      : storage_(std::exchange(other.storage_, Storage())),
-        shape_(std::exchange(other.shape_, Shape{})),
-        strides_(other.strides_),
-        backstrides_(other.backstrides_),
-        origin_(std::move(other.origin_)) {}
+  BasicTensor(BasicTensor&& other) noexcept : Members(std::move(other)) {}
 
   ~BasicTensor() = default;
 
@@ -195,7 +192,7 @@ class BasicTensor : public xt::xcontainer<BasicTensor<Owns, T, Extents...>>,
   BasicTensor& operator=(BasicTensor&& other) noexcept
     requires Owns
   {
-    take_place_of(other);
+    this->take_place_of(other);
     return *this;
   }
 
@@ -206,12 +203,12 @@ class BasicTensor : public xt::xcontainer<BasicTensor<Owns, T, Extents...>>,
     requires(!Owns)
   {
     if constexpr (!std::is_const_v<T>) {
-      if (origin_.assignment_writes(other.origin_, other.data() == this->data())) {
+      if (this->origin_.assignment_writes(other.origin_, other.data() == this->data())) {
         operator= <BasicTensor>(other);
         return *this;
       }
     }
-    take_place_of(other);
+    this->take_place_of(other);
     return *this;
   }
 
@@ -221,12 +218,12 @@ class BasicTensor : public xt::xcontainer<BasicTensor<Owns, T, Extents...>>,
   BasicTensor& operator=(const E& values) {
     const Shape shape = shape_of(values);
     if constexpr (Owns) {
-      if (shape != shape_) {
+      if (shape != this->shape_) {
         *this = BasicTensor(values);
         return *this;
       }
     }
-    detail::check_shape("assignment to a view", shape_, shape);
+    detail::check_shape("assignment to a view", this->shape_, shape);
     write(values, false);
     return *this;
   }
@@ -266,7 +263,7 @@ class BasicTensor : public xt::xcontainer<BasicTensor<Owns, T, Extents...>>,
     const E& values = expression.derived_cast();
     detail::check_broadcasts_to<BasicTensor, E>();
     if (!xt::broadcastable(detail::checked_shape(values), this->shape()))
-      detail::check_shape("assignment", shape_, values.shape());
+      detail::check_shape("assignment", this->shape_, values.shape());
     write(values, true);
     return *this;
   }
@@ -314,19 +311,11 @@ class BasicTensor : public xt::xcontainer<BasicTensor<Owns, T, Extents...>>,
     }
   }
 
-  void take_place_of(BasicTensor& other) noexcept {
-    std::swap(storage_, other.storage_);
-    std::swap(shape_, other.shape_);
-    std::swap(strides_, other.strides_);
-    std::swap(backstrides_, other.backstrides_);
-    origin_ = other.origin_;
-  }
-
   template <class E>
   void write(const E& values, bool noalias) {
     static_assert(!std::is_const_v<T>, "gatefold: a view of const values, such as an Input, cannot be written to");
     if (!detail::reads_elsewhere(values, *this, noalias)) return detail::write_values(values, *this);
-    BasicTensor<true, T, Extents...> copy(shape_);
+    BasicTensor<true, T, Extents...> copy(this->shape_);
     detail::write_values(values, copy);
     std::copy_n(copy.data(), copy.size(), this->data());
   }
@@ -389,37 +378,24 @@ class BasicTensor : public xt::xcontainer<BasicTensor<Owns, T, Extents...>>,
 
   template <bool Copy, class U>
   auto part(U* data, std::size_t first, std::size_t count) const {
-    if (first > shape_[0] || count > shape_[0] - first) {
-      fail<InputError>("a slice of ", count, " from ", first, " leaves the shape ", detail::shape_text(shape_));
+    if (first > this->shape_[0] || count > this->shape_[0] - first) {
+      fail<InputError>("a slice of ", count, " from ", first, " leaves the shape ", detail::shape_text(this->shape_));
     }
-    Shape shape = shape_;
+    Shape shape = this->shape_;
     shape[0] = first;
     U* start = data + BasicTensor::count(shape);
     shape[0] = count;
     return [&]<std::size_t... Axis>(std::index_sequence<Axis...>) {
       using Part = BasicTensor<false, U, dynamic, extents[Axis + 1]...>;
       return BasicTensor<Copy, std::conditional_t<Copy, T, U>, dynamic, extents[Axis + 1]...>(
-          Part(typename Part::Viewed{start, shape, origin_.owner}));
+          Part(typename Part::Viewed{start, shape, this->origin_.owner}));
     }(std::make_index_sequence<rank - 1>());
   }
 
   void set_shape(const Shape& shape) {
-    shape_ = shape;
-    xt::compute_strides(shape_, xt::layout_type::row_major, strides_, backstrides_);
+    this->shape_ = shape;
+    xt::compute_strides(this->shape_, xt::layout_type::row_major, this->strides_, this->backstrides_);
   }
-
-  // What xtensor's base classes call.
-  Storage& storage_impl() noexcept { return storage_; }
-  [[nodiscard]] const Storage& storage_impl() const noexcept { return storage_; }
-  [[nodiscard]] const Shape& shape_impl() const noexcept { return shape_; }
-  [[nodiscard]] const Strides& strides_impl() const noexcept { return strides_; }
-  [[nodiscard]] const Strides& backstrides_impl() const noexcept { return backstrides_; }
-
-  Storage storage_;
-  Shape shape_{};
-  Strides strides_{};
-  Strides backstrides_{};
-  detail::ViewOrigin origin_;
 };
 
 }  // namespace gatefold

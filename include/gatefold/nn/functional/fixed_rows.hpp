@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <concepts>
 #include <cstddef>
 #include <optional>
 #include <span>
@@ -30,6 +31,21 @@ struct FixedValues {
   FixedValues(const std::optional<Tensor<float, Width>>& tensor) : data(tensor ? tensor->data() : nullptr) {}
 };
 
+/// What a convolution's matrix multiplies for one output: columns[c · taps + k] is channel c of the row k · dilation
+/// among the `past` rows, oldest first, and `x` after them. Throws `MismatchError` if the sizes do not fit.
+inline void gather_taps(RowSpan<const float> past, std::span<const float> x, std::size_t dilation,
+                        std::span<float> columns) {
+  const std::size_t taps = dilation == 0 ? 0 : past.rows / dilation + 1;
+  if (taps == 0 || past.rows % dilation != 0 || past.width != x.size() || columns.size() != taps * x.size()) {
+    fail<MismatchError>(past.rows, " rows of ", past.width, " and one of ", x.size(), " do not give ", columns.size(),
+                        " columns at the dilation ", dilation);
+  }
+  for (std::size_t tap = 0; tap < taps; ++tap) {
+    const std::span<const float> row = tap + 1 == taps ? x : past[tap * dilation];
+    for (std::size_t c = 0; c < x.size(); ++c) columns[c * taps + tap] = row[c];
+  }
+}
+
 namespace detail {
 
 using simd::Native;
@@ -53,32 +69,34 @@ FixedRow<Width> through_kernel(const FixedRow<Width>& x, const Kernel& kernel) {
   return FixedRow<Width>::from_vectors([&](std::size_t v) { return y.vectors[v]; });
 }
 
+/// f(x), or f(gate) · x if there is a gate, where `f` is known only at run time.
+template <class A>
+[[gnu::noinline]] void activate_by_kind(const ActivationRef& f, const float* gate, float* x, std::size_t size) {
+  const ActivationKernel& kernel = f.kernel(gate != nullptr);
+  if (kernel.limit != 0) return simd::clamped_swiglu<A>(kernel.alpha, kernel.limit, gate, x, size);
+  kernel.own != nullptr ? kernel.apply_own(kernel.own, gate, x, size) : simd::activate<A>(kernel.kind, gate, x, size);
+}
+
 /// A product that is not f32.
-[[gnu::cold]] inline void multiply_by_table(simd::FixedInput in, const float* x, const LinearRef& map, float* y,
-                                            Pass pass) {
+[[gnu::cold]] inline void multiply_by_table(simd::FixedInput in, const float* past, const float* x,
+                                            const LinearRef& map, float* y, Pass pass) {
   const std::span<float> columns = pass.take<float>(in.taps > 1 ? in.channels * in.taps : 0);
-  for (std::size_t at = 0; at < columns.size(); ++at) columns[at] = x[at / in.taps + at % in.taps * in.stride];
+  if (in.taps > 1)
+    gather_taps({past, (in.taps - 1) * in.dilation, in.channels}, {x, in.channels}, in.dilation, columns);
   linear({in.taps > 1 ? columns.data() : x, 1, in.channels * in.taps}, map, {y, 1, map.outputs()}, pass);
 }
 
-/// `x` is a `FixedRow` or a pointer.
-template <simd::FixedInput In, class X, std::size_t Rows, std::size_t Columns, Precision P>
-FixedRow<Rows> multiply_row(const X& x, const Matrix<Rows, Columns, P>& weight, FixedValues<Rows> bias, Step& step) {
+template <simd::FixedInput In, std::size_t Rows, std::size_t Columns, Precision P>
+FixedRow<Rows> multiply_row(const float* past, const FixedRow<In.channels>& x, const Matrix<Rows, Columns, P>& weight,
+                            FixedValues<Rows> bias, Step& step) {
   const MatrixData& matrix = *weight.ref().matrix;
-  constexpr auto values = [](const X& input) {
-    if constexpr (std::is_pointer_v<X>) {
-      return input;
-    } else {
-      return input.floats();
-    }
-  };
   FixedRow<Rows> y{typename FixedRow<Rows>::Unset()};
   if (matrix.format == Format::f32 && matrix.memory) [[likely]] {
     const auto* panels = reinterpret_cast<const float*>(matrix.memory.get());
-    simd::multiply_fixed<Native, FixedRow<Rows>::count, In>(panels, values(x), y.vectors);
+    simd::multiply_fixed<Native, FixedRow<Rows>::count, In>(panels, past, x.vectors, y.vectors);
   } else {
-    y = step.with_pass<Rows>(x, [&matrix](const X& in, float* out, Pass pass) {
-      multiply_by_table(In, decltype(values)()(in), {&matrix}, out, pass);
+    y = step.with_pass<Rows>(x, [&matrix, past](const float* in, float* out, Pass pass) {
+      multiply_by_table(In, past, in, {&matrix}, out, pass);
     });
   }
   return bias.data == nullptr ? y : y + row_at<Rows>(bias.data);
@@ -90,21 +108,30 @@ FixedRow<Rows> multiply_row(const X& x, const Matrix<Rows, Columns, P>& weight, 
 template <std::size_t Rows, std::size_t Columns, Precision P>
 FixedRow<Rows> linear(const FixedRow<Columns>& x, const Matrix<Rows, Columns, P>& weight,
                       std::type_identity_t<FixedValues<Rows>> bias, Step& step) {
-  return detail::multiply_row<detail::simd::FixedInput{Columns}>(x, weight, bias, step);
+  return detail::multiply_row<detail::simd::FixedInput{Columns}>(nullptr, x, weight, bias, step);
 }
 
-/// Σ W[:, c · Taps + k] · x[k · Dilation, c] + b: one output of a convolution over the rows `x`, oldest first. If the
-/// matrix is not f32, it takes a row of `Columns` from the scratch. Throws `MismatchError` if `x` has another shape.
+/// Σ W[:, c · Taps + k] · rows[k · Dilation, c] + b: one output of a convolution, whose rows are the `past` ones,
+/// oldest first, and then `x`. If the matrix is not f32, it takes a row of `Columns` from the scratch. Throws
+/// `MismatchError` if `past` has another shape.
 template <std::size_t Taps, std::size_t Dilation, std::size_t Rows, std::size_t Columns, Precision P>
-FixedRow<Rows> convolve(RowSpan<const float> x, const Matrix<Rows, Columns, P>& weight,
-                        std::type_identity_t<FixedValues<Rows>> bias, Step& step) {
+FixedRow<Rows> convolve(RowSpan<const float> past, const FixedRow<Columns / Taps>& x,
+                        const Matrix<Rows, Columns, P>& weight, std::type_identity_t<FixedValues<Rows>> bias,
+                        Step& step) {
   static_assert(size_divides<Taps, Columns>, "gatefold: the taps must divide the columns of a convolution's matrix");
-  constexpr std::size_t channels = Columns / Taps;
-  constexpr std::size_t reach = (Taps - 1) * Dilation + 1;
-  if (x.rows != reach || x.width != channels)
-    fail<MismatchError>("a convolution takes ", reach, " rows of ", channels, ", not ", x.rows, " of ", x.width);
-  return detail::multiply_row<detail::simd::FixedInput{channels, Taps, Dilation * channels}>(x.data, weight, bias,
-                                                                                             step);
+  constexpr detail::simd::FixedInput in{Columns / Taps, Taps, Dilation};
+  detail::check_rows_are("a convolution's past", past, (Taps - 1) * Dilation, in.channels);
+  return detail::multiply_row<in>(past.data, x, weight, bias, step);
+}
+
+/// The same with all the rows in memory. That is slower if the last has only just been written.
+template <std::size_t Taps, std::size_t Dilation, std::size_t Rows, std::size_t Columns, Precision P>
+FixedRow<Rows> convolve(RowSpan<const float> rows, const Matrix<Rows, Columns, P>& weight,
+                        std::type_identity_t<FixedValues<Rows>> bias, Step& step) {
+  constexpr std::size_t past = (Taps - 1) * Dilation;
+  detail::check_rows_are("a convolution's input", rows, past + 1, Columns / Taps);
+  return convolve<Taps, Dilation>({rows.data, past, rows.width}, FixedRow<Columns / Taps>(rows[past]), weight, bias,
+                                  step);
 }
 
 /// a + factor · b.
@@ -140,6 +167,32 @@ FixedRow<Width> activate(const F& f, const FixedRow<Width>& x, const FixedRow<Wi
   }
 }
 
+/// Either of those, for any activation. It is not inlined.
+template <std::size_t Width, std::same_as<FixedRow<Width>>... Gate>
+  requires(sizeof...(Gate) <= 1)
+FixedRow<Width> activate(const ActivationRef& f, const FixedRow<Width>& x, const Gate&... gate) {
+  // Only the copies need a place in memory.
+  const auto copy = [](const FixedRow<Width>& row) {
+    return FixedRow<Width>::from_vectors([&](std::size_t v) { return row.vectors[v]; });
+  };
+  FixedRow<Width> rows[] = {copy(x), copy(gate)...};
+  detail::activate_by_kind<detail::Native>(f, sizeof...(Gate) == 0 ? nullptr : rows[sizeof...(Gate)].floats(),
+                                           rows[0].floats(), Width);
+  return FixedRow<Width>::from_vectors([&](std::size_t v) { return rows[0].vectors[v]; });
+}
+
+/// The same, for a setting `f` that nearly always has the value `Usual`. Only that case is inlined.
+template <ActivationFunction auto Usual, std::size_t Width, std::same_as<FixedRow<Width>>... Gate>
+FixedRow<Width> activate(const std::remove_const_t<decltype(Usual)>& f, const FixedRow<Width>& x, const Gate&... gate) {
+  if constexpr (std::is_enum_v<decltype(Usual)>) {
+    if (f != Usual) [[unlikely]]
+      return activate(ActivationRef(f), x, gate...);
+    return activate(Usual, x, gate...);
+  } else {
+    return activate(f, x, gate...);
+  }
+}
+
 /// tanh(x), to 4e-7.
 template <std::size_t Width>
 FixedRow<Width> tanh(const FixedRow<Width>& x) {
@@ -167,7 +220,9 @@ FixedRow<Width> flush_tiny(const FixedRow<Width>& x) {
 template <std::size_t Width, class Arch>
 FixedRow<Width> softmax(const BasicFixedRow<Width, Arch>& x) {
   namespace simd = detail::simd;
-  if constexpr (FixedRow<Width>::count == 1) {
+  if constexpr (Width == 2) {
+    return FixedRow<Width>::from_vectors([&](std::size_t) { return simd::softmax_of_two<simd::Native>(x.vectors[0]); });
+  } else if constexpr (FixedRow<Width>::count == 1) {
     return FixedRow<Width>::from_vectors([&](std::size_t) {
       return simd::softmax_of_lanes<simd::Native>(simd::only_first<simd::Native, Width>(x.vectors[0]));
     });

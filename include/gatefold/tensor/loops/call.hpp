@@ -148,7 +148,7 @@ template <class T>
         T* room = to.room(first, buffer);
         corners[0].shifted(to_signed(at) * in.strides[last - 1]).copy_to(first, count, room);
         change(room, count);
-        to.write(first, count, room);
+        if (room == buffer) to.write(first, count, room);
       }
     }
   });
