@@ -17,8 +17,8 @@ class Gatefold(ConanFile):
     topics = ("transformer", "mixture-of-experts", "inference", "simd", "header-only")
     package_type = "header-library"
     settings = ("os", "compiler")
-    options: ClassVar = {"io": [True, False], "text": [True, False], "benchmark": [True, False]}
-    default_options: ClassVar = {"io": True, "text": True, "benchmark": False}
+    options: ClassVar = {"io": [True, False], "text": [True, False], "hwloc": [True, False], "benchmark": [True, False]}
+    default_options: ClassVar = {"io": True, "text": True, "hwloc": False, "benchmark": False}
     exports_sources = (
         "include/*",
         "cmake/gatefold-*.cmake",
@@ -45,6 +45,8 @@ class Gatefold(ConanFile):
         if self.wants("text"):
             self.requires("pcre2/[>=10.42 <11]")
             self.requires("utf8proc/[>=2.8 <3]")
+        if self.wants("hwloc"):
+            self.requires("hwloc/[>=2.4 <3]")
         if self.wants("benchmark"):
             self.requires("benchmark/[>=1.7 <2]")
 
@@ -70,6 +72,8 @@ class Gatefold(ConanFile):
             needs["io"] = ["gatefold", "nlohmann_json::nlohmann_json", "xxhash::xxhash"]
         if self.wants("text"):
             needs["text"] = ["io", "pcre2::pcre2-8", "utf8proc::utf8proc"]
+        if self.wants("hwloc"):
+            needs["hwloc"] = ["gatefold", "hwloc::hwloc"]
         if self.wants("benchmark"):
             needs["benchmark"] = ["gatefold", "benchmark::benchmark"]
         for name, requires in needs.items():

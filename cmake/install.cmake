@@ -10,7 +10,8 @@ write_basic_package_version_file(gatefold-config-version.cmake COMPATIBILITY Any
 install(DIRECTORY include/gatefold TYPE INCLUDE)
 install(DIRECTORY cmake/sources DESTINATION "${package}")
 install(PROGRAMS benchmarks/draw_roofline.py DESTINATION "${package}")
-install(FILES cmake/gatefold-library.cmake cmake/gatefold-model-type.cmake cmake/gatefold-xxhash.cmake LICENSE
+install(FILES cmake/gatefold-library.cmake cmake/gatefold-model-type.cmake cmake/gatefold-xxhash.cmake
+              cmake/gatefold-hwloc.cmake LICENSE
               "${PROJECT_BINARY_DIR}/gatefold-config.cmake" "${PROJECT_BINARY_DIR}/gatefold-config-version.cmake"
         DESTINATION "${package}")
 

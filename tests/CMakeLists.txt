@@ -33,6 +33,9 @@ endfunction()
 if(NOT GATEFOLD_SANITIZE)
   file(GLOB documents CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/README.md" "${PROJECT_SOURCE_DIR}/docs/*.md")
   list(REMOVE_ITEM documents "${PROJECT_SOURCE_DIR}/docs/mpi.md")
+  if(NOT TARGET gatefold::hwloc)
+    list(REMOVE_ITEM documents "${PROJECT_SOURCE_DIR}/docs/threads.md")
+  endif()
   set(pages "${CMAKE_CURRENT_BINARY_DIR}/manual/pages.cpp")
   tests_of_pages("${pages}" ${documents})
 endif()
@@ -60,6 +63,12 @@ if(TARGET gatefold::benchmark)
   target_compile_definitions(test_cases PRIVATE WITH_GOOGLE_BENCHMARK)
 else()
   message(STATUS "The tests of gatefold::benchmark are skipped: GATEFOLD_BUILD_BENCHMARKS is off")
+endif()
+if(TARGET gatefold::hwloc)
+  target_link_libraries(test_cases PUBLIC gatefold::hwloc)
+  target_compile_definitions(test_cases PRIVATE WITH_HWLOC)
+else()
+  message(STATUS "The tests of gatefold::hwloc are skipped: hwloc is missing, or GATEFOLD_HWLOC is off")
 endif()
 gatefold_model_type(test_cases CHECKPOINT fixtures/checkpoints/granitemoe NAME Generated HEADER generated_type.hpp)
 
@@ -130,12 +139,13 @@ endif()
 
 if(NOT GATEFOLD_SANITIZE)
   add_test(NAME manual COMMAND gatefold_tests "--source-file=*/tests/manual/*")
-  set_tests_properties(manual PROPERTIES FAIL_REGULAR_EXPRESSION "test cases: +0 " ENVIRONMENT GATEFOLD_CACHE=cache)
+  set_tests_properties(manual PROPERTIES FAIL_REGULAR_EXPRESSION "test cases: +0 "
+    ENVIRONMENT "GATEFOLD_CACHE=cache;HWLOC_SYNTHETIC=numa:2 core:256 pu:2")
 endif()
 
 if(GATEFOLD_BUILD_EXAMPLES)
   add_dependencies(gatefold_tests examples programs)
-  add_test(NAME programs COMMAND "${CMAKE_COMMAND}" "-DBIN=$<TARGET_FILE_DIR:generate>"
+  add_test(NAME programs COMMAND "${CMAKE_COMMAND}" "-DBIN=$<TARGET_FILE_DIR:generate>" -DHWLOC=$<TARGET_EXISTS:gatefold::hwloc>
     -P "${CMAKE_CURRENT_SOURCE_DIR}/programs_test.cmake")
 endif()
 

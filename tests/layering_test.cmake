@@ -2,7 +2,8 @@
 cmake_minimum_required(VERSION 3.25)
 
 set(folders core kernels tensor module nn moe runtime io checkpoint models text offload analysis profile benchmark)
-set(libraries "^(xtensor|xtl|xsimd|nlohmann|xxhash|pcre2|utf8proc|mpi|benchmark)[/.]")
+set(libraries "^(xtensor|xtl|xsimd|nlohmann|xxhash|pcre2|utf8proc|mpi|hwloc|benchmark)[/.]")
+set(core_takes hwloc)  # for hwloc.hpp alone
 set(kernels_takes xsimd)
 set(tensor_takes xtensor)
 set(benchmark_takes benchmark)
@@ -20,7 +21,7 @@ set(benchmark_skips ${profile_skips})
 # or else the last folder that it gathers.
 function(check_include header line)
   string(REGEX MATCH "^[a-z]+" folder "${header}")
-  string(REGEX REPLACE "^gatefold$" runtime folder "${folder}")
+  string(REGEX REPLACE "^(gatefold|hwloc)$" runtime folder "${folder}")
   string(REGEX REPLACE "^mpi$" offload folder "${folder}")
   if(header MATCHES "^(io|family)[.]hpp$")
     set(folder models)

@@ -62,6 +62,13 @@ prints("^${out}$" tokenize ${m} --text marked)
 
 prints("^perplexity [0-9.]+\n$" score ${m} --text text --threads 1)
 prints("^${out}$" score ${m} --ids ids --threads 3)
+if(HWLOC)
+  set(ENV{HWLOC_SYNTHETIC} "numa:2 core:2 pu:1")
+  prints("^${out}$" score ${m} --ids ids --threads 3 --numa)
+  refuses("5 threads cannot be pinned" score ${m} --ids ids --threads 5 --pin)
+else()
+  refuses("need a build with hwloc" score ${m} --ids ids --pin)
+endif()
 prints("^$" score ${m} --ids ids --out logits.safetensors)
 wrote(logits.safetensors "\"logits\":.*\"F32\".*,331\\]")
 

@@ -32,6 +32,10 @@ set(programs generate tokenize score stability embed bench pack trace attention_
 add_joined_programs(joined_programs ${programs} WITH program.cpp)
 target_link_libraries(joined_programs PRIVATE program_model gatefold_compiled gatefold_warnings CLI11::CLI11)
 target_compile_options(joined_programs PRIVATE ${light_optimisation} ${quick})
+if(TARGET gatefold::hwloc)
+  target_link_libraries(joined_programs PRIVATE gatefold::hwloc)
+  target_compile_definitions(joined_programs PRIVATE WITH_HWLOC)
+endif()
 
 if(TARGET gatefold::mpi)
   add_executable(generate_mpi generate_mpi.cpp)

@@ -10,6 +10,7 @@
 #include <sstream>
 
 #include "model.hpp"
+#include "pinning.hpp"
 
 namespace {
 
@@ -42,7 +43,10 @@ Program::Program(const std::string& name, const std::string& description)
       ->required(folder_.empty());
   flags.add_option("--weights", weights_,
                    "The weight format: f32, f16, bf16, q8, q6, q4, q3, q8_32, q6_32 or q4_32 (default: as stored)");
-  flags.add_option("--threads", threads_, "The number of threads; 0 uses every available CPU")->check(is_count);
+  flags.add_option("--threads", threads_, "The number of threads; 0 uses one for each performance core")
+      ->check(is_count);
+  flags.add_flag("--pin", pin_, "Pins the threads to cores");
+  flags.add_flag("--numa", numa_, "Pins the threads, and places the weights on their NUMA nodes");
   flags.add_option("--cache", cache_, "The KV cache's format: f32, f16 or q8");
   flags.add_option("--simd", simd_, "A SIMD path, such as avx2 (default: the fastest)");
   CLI::Option* memory = flags
@@ -67,6 +71,7 @@ int Program::run(int argc, char** argv, const std::function<void()>& body) {
   try {
     flags.parse(argc, flags.ensure_utf8(argv));
     check_outputs({});
+    if (pin_ || numa_) pinned_ = make_pinned_pool(threads_);
     body();
     if (watched_) watched_->save_timeline(timeline_);
     if (!std::cout.flush()) throw gf::FileError("cannot write to standard output");
@@ -99,6 +104,7 @@ gf::AnyModel Program::load(const std::filesystem::path& path, const std::string&
                            const gf::ExpertPlace& experts, const gf::Calibration& calibration) const {
   gf::LoadOptions options{
       .threads = threads_, .experts = experts, .progress = progress_bar("loading"), .calibration = calibration};
+  if (numa_) options.executor = pinned_.get();
   if (!weights.empty()) options.weights = gf::parse_format(weights);
   if (streams()) {
     gf::StreamOptions stream = stream_;
@@ -154,6 +160,7 @@ gf::Tokenizer Program::tokenizer() const { return gf::Tokenizer(folder_); }
 gf::SessionOptions Program::session(std::optional<std::size_t> context) const {
   gf::SessionOptions options{.context = context == 0 ? 1 : context,
                              .threads = threads_,
+                             .executor = pinned_.get(),
                              .cache = gf::parse_format(cache_),
                              .top_k = top_k_,
                              .simd = simd_};

@@ -7,6 +7,7 @@
 #include <functional>
 #include <gatefold/offload.hpp>
 #include <gatefold/text.hpp>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -74,6 +75,9 @@ class Program {
   std::string cache_ = "f32";
   std::string simd_;
   std::size_t threads_ = 0;
+  bool pin_ = false;
+  bool numa_ = false;
+  std::unique_ptr<gf::Executor> pinned_;
   gf::StreamOptions stream_;
   std::filesystem::path predictor_ = "gates";
   std::string policy_ = "forecast";

@@ -138,8 +138,10 @@ int main(int argc, char** argv) {
       const std::optional<gf::AnyModel> other = program.load_baseline(model);
       std::optional<Session> baseline;
       if (other)
-        baseline.emplace(
-            *other, gf::SessionOptions{.context = options.context, .threads = options.threads, .simd = options.simd});
+        baseline.emplace(*other, gf::SessionOptions{.context = options.context,
+                                                    .threads = options.threads,
+                                                    .executor = options.executor,
+                                                    .simd = options.simd});
       if (baseline && paired) baseline->set_source(source);
       const Cost cost = cost_of(session, baseline ? &*baseline : nullptr, ids,
                                 std::min(stride.value_or(session.context()), session.context()));

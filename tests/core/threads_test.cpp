@@ -1,11 +1,10 @@
-// The thread pool, and how it learns of its CPUs.
+// The thread pool, and the queues of its NUMA nodes.
 #include <doctest/doctest.h>
 
-#include <fstream>
+#include <gatefold/core/numa.hpp>
 #include <gatefold/core/thread_pool.hpp>
 
 #include "support/numbers.hpp"
-#include "support/scratch.hpp"
 
 using namespace gatefold;
 
@@ -55,24 +54,31 @@ TEST_CASE("a task's exception reaches the caller, and the pool goes on") {
   CHECK_REFUSED(InputError, "limit of 4096", ThreadPool(5000));
 }
 
-TEST_CASE("the tightest quota of a control group and its ancestors counts") {
-  const test::ScratchFolder root;
-  const auto write = [&](const std::string& file, const std::string& text) {
-    std::filesystem::create_directories((root.path() / file).parent_path());
-    std::ofstream(root.path() / file) << text;
-  };
-  const auto cpus = [&] {
-    return detail::cgroup_cpus((root.path() / "membership").string().c_str(), root.path().string().c_str());
-  };
-  write("membership", "0::/a/b\n");
-  write("a/b/cpu.max", "max 100000\n");
-  CHECK(cpus() == SIZE_MAX);
-  write("a/cpu.max", "250000 100000\n");
-  CHECK(cpus() == 3);
+TEST_CASE("a pool's threads are prepared before it starts, and one that cannot be stops it") {
+  std::vector<int> prepared(4);
+  const detail::PoolThreads threads(4, [&](std::size_t worker) { ++prepared[worker]; });
+  CHECK(prepared == std::vector{0, 1, 1, 1});
+  CHECK_REFUSED(UnsupportedError, "worker 2", detail::PoolThreads(4, [](std::size_t worker) {
+                  if (worker == 2) throw UnsupportedError("worker 2");
+                }));
+}
 
-  write("membership", "3:cpuset:/x\n2:cpu,cpuacct:/c\n");
-  write("cpu/cpu.cfs_quota_us", "-1\n");
-  write("cpu/c/cpu.cfs_quota_us", "200000\n");
-  write("cpu/c/cpu.cfs_period_us", "100000\n");
-  CHECK(cpus() == 2);
+TEST_CASE("a node takes its own tasks in order, and then those of the others") {
+  const auto node_of = [](std::size_t task) { return task % 3; };
+  detail::NodeQueues queues(7, 4, node_of);
+  std::vector<std::size_t> claimed{queues.claim(2).value_or(9)};
+  while (const auto task = queues.claim(1)) claimed.push_back(*task);
+  CHECK(claimed == std::vector<std::size_t>{2, 1, 4, 5, 0, 3, 6});
+}
+
+TEST_CASE("threads of any number of nodes claim each task once") {
+  ThreadPool pool(4);
+  for (const std::size_t nodes : {2U, 3U, 50U}) {
+    const auto node_of = [&](std::size_t task) { return task * 7 % nodes; };
+    std::vector<int> runs(500);
+    detail::NodeQueues queues(runs.size(), nodes, node_of);
+    pool.run(runs.size(),
+             [&](std::size_t, std::size_t worker) { ++runs.at(queues.claim(worker % nodes).value_or(500)); });
+    CHECK(runs == std::vector(500, 1));
+  }
 }

@@ -59,6 +59,74 @@ TEST_CASE("sigmoid scores that all underflow give zeros, and a NaN chooses exper
   CHECK(std::isnan(run(layer, std::vector<float>(6, NAN))(0, 0)));
 }
 
+namespace {
+
+/// Runs tasks backwards as four workers, and counts the steps that choosing takes, and those after it.
+struct CountingSteps : Executor, Observer {
+  std::size_t steps = 0;
+  std::size_t choosing = 0;
+
+  [[nodiscard]] std::size_t workers() const override { return 4; }
+  void run(std::size_t tasks, Body body) override {
+    ++steps;
+    while (tasks-- > 0) body(tasks, tasks % 4);
+  }
+  void on_scores(std::size_t /*layer*/, const RouterScores& /*scores*/) override { steps = 0; }
+  void on_routes(std::size_t /*layer*/, Routes /*routes*/) override { choosing = std::exchange(steps, 0); }
+};
+
+/// Checks the groups against the trace of the routes, and gives zeros.
+struct CheckingBank : ExpertBank {
+  const RoutingTrace* expected = nullptr;
+  const CountingSteps* counter = nullptr;
+
+  void run(View<const float, dynamic, dynamic> /*in*/, std::span<const ExpertGroup> groups,
+           View<float, dynamic, dynamic> out, Pass /*pass*/) const override {
+    CHECK(counter->steps == 2);
+    const Doubles experts = doubles(expected->experts());
+    const Doubles weights = doubles(expected->weights());
+    for (std::size_t first = 0; const ExpertGroup& group : groups) {
+      std::vector<std::uint32_t> rows;
+      for (std::uint32_t use = 0; use < experts.size(); ++use) {
+        if (static_cast<std::size_t>(experts[use]) == group.expert && weights[use] != 0) rows.push_back(use / 3);
+      }
+      CHECK(std::ranges::equal(group.rows, rows));
+      CHECK(group.first == std::exchange(first, first + rows.size()));
+    }
+    std::fill_n(out.data(), out.size(), 0.0F);
+  }
+};
+
+template <class L>
+void check_many_rows(L layer) {
+  const std::vector<float> rows = noise(std::size_t{6} * 701, 1);
+  const SessionOptions alone{.chunk = 701, .threads = 1, .top_k = 3, .masked_experts = {{0, 4}}};
+  CountingSteps counter;
+  SessionOptions shared = alone;
+  shared.executor = &counter;
+  shared.observer = &counter;
+  CHECK(same_bits(run(layer, rows, shared), run(layer, rows, alone)));
+  CHECK(counter.choosing > 0);
+
+  const RoutingTrace trace = routes_of(layer, rows, alone);
+  const auto bank = std::make_shared<CheckingBank>();
+  bank->expected = &trace;
+  bank->counter = &counter;
+  layer.bank = bank;
+  run(layer, rows, shared);
+}
+
+}  // namespace
+
+TEST_CASE("many rows are routed and grouped on all threads, with the bits that one thread gives") {
+  auto grouped = transparent<SigmoidRouter<6, 6, 2>>("router.weight");
+  grouped.router.groups = 3;
+  check_many_rows(grouped);
+  auto plain = transparent<TopKRouter<6, 6, 2>>("router.weight");
+  plain.router.renormalize = false;
+  check_many_rows(plain);
+}
+
 TEST_CASE("a capacity counts within one call and one sequence, whatever the chunk") {
   auto layer = transparent<CapacityRouter<TopKRouter<2, 2, 1>>>("router.base.weight");
   layer.router.capacity = 2;

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "common.hpp"
+#include "pinning.hpp"
 
 using namespace released;
 
@@ -182,3 +183,12 @@ TEST_CASE("0.1: an observer and executors") {
   CHECK(gf::FunctionRef<std::size_t(std::size_t)>(twice)(pool.workers()) == 4);
   static_assert(gf::ThreadPool::max_threads >= 4096);
 }
+
+#ifdef WITH_HWLOC
+TEST_CASE("0.1: a pinned pool") {
+  gf::PinnedPool pool(1);
+  const auto model = gf::load<Granite>(fixture("saved/granitemoe-1"), {.weights = gf::Format::f32, .executor = &pool});
+  CHECK(apart(gf::run(model, {1, 2}, {.executor = &pool}), gf::run(granite(), {1, 2})) == 0);
+  CHECK(pool.numa_node_of(0) < pool.numa_nodes());
+}
+#endif

@@ -29,7 +29,7 @@ struct BenchmarkOptions {
   /// no matrix that could be converted.
   std::vector<Format> formats{};
 
-  std::vector<std::size_t> threads{1, 0};  ///< 0 takes every usable CPU
+  std::vector<std::size_t> threads{1, 0};  ///< 0 takes one for each core
   std::size_t depth = 0;                   ///< the positions that are in the KV caches before each call
   std::size_t source = 64;                 ///< the rows that cross-attention reads
   SessionOptions session{};                ///< all but `threads`, `executor` and `context`
@@ -113,7 +113,7 @@ inline std::size_t& failed_benchmarks() {
     for (const std::size_t rows : options.rows) {
       for (const std::size_t threads : options.threads) {
         SessionOptions session = options.session;
-        session.threads = threads != 0 ? threads : usable_cpus();
+        session.threads = threads != 0 ? threads : default_threads();
         std::string full = concat(name, "/", name_of(format), "/rows:", rows, "/threads:", session.threads);
         if (options.depth != 0) full += concat("/depth:", options.depth);
         if (std::find(names.begin(), names.end(), full) != names.end()) continue;

@@ -70,8 +70,8 @@ struct LoadOptions {
   /// Parameters may also take just a part of such a tensor.
   std::vector<std::string> ignore{};
 
-  std::size_t threads = 0;         ///< 0 takes every usable CPU
-  Executor* executor = nullptr;    ///< runs the work in place of those threads
+  std::size_t threads = 0;         ///< 0 takes one for each core
+  Executor* executor = nullptr;    ///< replaces those threads, and places the weights on its NUMA nodes
   ExpertPlace experts{};           ///< for `open`, `load` and `load_any` from a path
   Progress progress{};             ///< counts weights
   std::stop_token stop{};          ///< makes loading throw `Cancelled`

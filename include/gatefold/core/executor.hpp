@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <span>
 
 #include "function_ref.hpp"
 
@@ -24,6 +25,16 @@ class Executor {
   /// Calls `body` once for each task in [0, tasks) and returns when all have ended. Tasks that run at the same time get
   /// different values of `worker`, each below `workers()`. If a task throws, `run` throws that once no task is running.
   virtual void run(std::size_t tasks, Body body) = 0;
+
+  /// How many NUMA nodes the workers are on, and always the same. With more than one, loading divides the weights among
+  /// the nodes, and each worker first takes the tasks whose weights its node holds.
+  [[nodiscard]] virtual std::size_t numa_nodes() const { return 1; }
+
+  /// The node of a worker, below `numa_nodes()`. A task asks for it on that worker's thread.
+  [[nodiscard]] virtual std::size_t numa_node_of(std::size_t /*worker*/) const { return 0; }
+
+  /// Puts memory on one of those nodes. Loading calls it before it writes weights there.
+  virtual void bind_memory(std::span<std::byte> /*memory*/, std::size_t /*node*/) {}
 };
 
 /// Runs every task on the calling thread, with no lock and no system call.

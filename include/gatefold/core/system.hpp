@@ -1,16 +1,10 @@
-// What the operating system says of the CPUs, and does for memory. Its calls for files are in system_file.hpp.
+// What the operating system says of the CPU's instructions, and does for memory and for threads that wait.
 #pragma once
 
-#include <algorithm>
-#include <bit>
 #include <cstddef>
 #include <cstdint>
-#include <cstdio>
 #include <cstdlib>
 #include <memory>
-#include <string>
-#include <string_view>
-#include <thread>
 
 #ifndef _WIN32
 #include <sys/mman.h>
@@ -31,58 +25,6 @@
 #endif
 
 namespace gatefold::detail {
-
-using TextFile = std::unique_ptr<std::FILE, int (*)(std::FILE*)>;
-
-/// Reads up to two numbers from the start of a file. What is not there stays as it was.
-inline void read_numbers(const std::string& path, long long& first, long long& second) {
-  const TextFile file(std::fopen(path.c_str(), "r"), std::fclose);
-  if (file && std::fscanf(file.get(), "%lld %lld", &first, &second) < 1) first = 0;
-}
-
-/// The CPUs that the quota of a Linux control group or of one of its ancestors allows, rounded up.
-/// `membership` is laid out as /proc/self/cgroup and `root` as /sys/fs/cgroup, in version 1 or 2.
-[[gnu::cold]] inline std::size_t cgroup_cpus(const char* membership, const char* root) {
-  std::size_t cpus = SIZE_MAX;
-  const TextFile groups(std::fopen(membership, "r"), std::fclose);
-  for (char text[4096]; groups && std::fgets(text, sizeof text, groups.get()) != nullptr;) {
-    const std::string_view line(text);  // "id:controllers:/path"
-    const bool unified = line.starts_with("0::");
-    const auto has = [&](const char* word) { return line.find(word) < line.find('/'); };
-    if (!unified && !has(":cpu,") && !has(":cpu:") && !has(",cpu,") && !has(",cpu:")) continue;
-    std::string folder = root;
-    if (!unified) folder += "/cpu";
-    for (const char letter : line.substr(std::min(line.find('/'), line.size()))) {
-      long long quota = 0;
-      long long period = 0;
-      if (letter == '/' || letter == '\n') {
-        read_numbers(folder + (unified ? "/cpu.max" : "/cpu.cfs_quota_us"), quota, period);
-        if (!unified) read_numbers(folder + "/cpu.cfs_period_us", period, period);
-      }
-      if (quota > 0 && period > 0) cpus = std::min(cpus, static_cast<std::size_t>((quota + period - 1) / period));
-      folder += letter;
-    }
-  }
-  return cpus;
-}
-
-/// The CPUs that this process may use: it follows the affinity mask, and on Linux the control group's quota.
-inline std::size_t usable_cpus() {
-  std::size_t cpus = std::max(1U, std::thread::hardware_concurrency());
-#ifdef __linux__
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) cpus = static_cast<std::size_t>(CPU_COUNT(&allowed));
-  cpus = std::min(cpus, cgroup_cpus("/proc/self/cgroup", "/sys/fs/cgroup"));
-#elif defined(_WIN32)
-  // A mask covers one group of 64 CPUs. It says something only if it leaves some out.
-  unsigned long long own = 0;
-  unsigned long long all = 0;
-  if (GetProcessAffinityMask(GetCurrentProcess(), &own, &all) != 0 && own != 0 && own != all) {
-    cpus = static_cast<std::size_t>(std::popcount(own));
-  }
-#endif
-  return cpus;
-}
 
 /// Whether an Arm CPU has the dot-product instructions, for which xsimd has no tag.
 inline bool has_arm_dot_product() {

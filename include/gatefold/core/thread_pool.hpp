@@ -18,6 +18,7 @@
 #include "memory.hpp"
 #include "per_process.hpp"
 #include "system.hpp"
+#include "system_cpus.hpp"
 
 namespace gatefold {
 namespace detail {
@@ -27,11 +28,19 @@ class PoolThreads {
   using Body = Executor::Body;
 
  public:
-  [[gnu::cold]] explicit PoolThreads(std::size_t threads) {
+  /// If there is a `prepare`, each new thread first calls it. The constructor waits for that, and throws what it
+  /// throws.
+  [[gnu::cold]] explicit PoolThreads(std::size_t threads, const std::function<void(std::size_t worker)>& prepare = {}) {
     try {
-      // With the lambda itself, g++ would export `std::thread`'s vtable for it from a plugin.
-      for (std::size_t worker = 1; worker < threads; ++worker)
-        threads_.emplace_back(std::function<void()>([this, worker] { serve(worker); }));
+      unfinished_ = prepare ? threads - 1 : 0;
+      for (std::size_t worker = 1; worker < threads; ++worker) {
+        // With the lambda itself, g++ would export `std::thread`'s vtable for it from a plugin.
+        threads_.emplace_back(std::function<void()>([this, worker, prepare] {
+          if (prepare) run_task([&] { prepare(worker); });
+          serve(worker);
+        }));
+      }
+      finish_step();
     } catch (...) {
       stop();
       throw;
@@ -50,8 +59,7 @@ class PoolThreads {
     unclaimed_ = static_cast<std::ptrdiff_t>(tasks);
     wake(posted_);
     work(0);
-    wait(finished_, [this] { return unfinished_ == 0; });
-    if (failed_.exchange(false)) std::rethrow_exception(std::exchange(failure_, nullptr));
+    finish_step();
   }
 
  private:
@@ -75,13 +83,23 @@ class PoolThreads {
     while (unclaimed_ > 0) {
       const std::ptrdiff_t claim = unclaimed_--;
       if (claim <= 0) return;
-      try {
-        if (!failed_) (*body_)(tasks_ - static_cast<std::size_t>(claim), worker);
-      } catch (...) {
-        if (!failed_.exchange(true)) failure_ = std::current_exception();
-      }
-      if (--unfinished_ == 0) wake(finished_);
+      run_task([&] { (*body_)(tasks_ - static_cast<std::size_t>(claim), worker); });
     }
+  }
+
+  template <class Task>
+  void run_task(const Task& task) {
+    try {
+      if (!failed_) task();
+    } catch (...) {
+      if (!failed_.exchange(true)) failure_ = std::current_exception();
+    }
+    if (--unfinished_ == 0) wake(finished_);
+  }
+
+  void finish_step() {
+    wait(finished_, [this] { return unfinished_ == 0; });
+    if (failed_.exchange(false)) std::rethrow_exception(std::exchange(failure_, nullptr));
   }
 
   template <class Ready>
@@ -137,7 +155,8 @@ class ThreadPool final : public Executor {
   /// The most threads that a pool takes.
   static constexpr std::size_t max_threads = 4096;
 
-  /// With `threads` of 0, takes one for each CPU that the affinity mask and the control group allow.
+  /// With `threads` of 0, takes one for each physical performance core that the affinity mask and the control group's
+  /// quota allow.
   [[gnu::cold]] explicit ThreadPool(std::size_t threads = 0)
       : workers_(checked(threads)), threads_([this] { return std::make_unique<detail::PoolThreads>(workers_); }) {}
 
@@ -148,7 +167,7 @@ class ThreadPool final : public Executor {
  private:
   static std::size_t checked(std::size_t threads) {
     if (threads > max_threads) fail<InputError>(threads, " threads are more than the limit of ", max_threads);
-    return threads != 0 ? threads : detail::usable_cpus();
+    return threads != 0 ? threads : detail::default_threads();
   }
 
   std::size_t workers_;

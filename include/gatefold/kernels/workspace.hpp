@@ -9,6 +9,7 @@
 #include "../core/executor.hpp"
 #include "../core/heartbeat.hpp"
 #include "../core/memory.hpp"
+#include "../core/numa.hpp"
 #include "table.hpp"
 
 namespace gatefold::detail {
@@ -45,12 +46,31 @@ struct Workspace {
   Arena arena;
   Heartbeat* heartbeat = nullptr;  ///< null unless the caller can cancel, or wants to hear of progress
   InputWatcher* watcher = nullptr;
+  std::size_t experts = 0;       ///< of the MoE layer that is running, or 0
+  std::size_t node = all_nodes;  ///< the NUMA node of the expert that all threads are running
 
   /// Calls `body(task, worker)` for each task. A lone task does not disturb the other threads.
   void run(std::size_t tasks, Executor::Body body) const {
     if (heartbeat != nullptr) return heartbeat->run(workers > 1 ? executor : nullptr, tasks, body);
     if (tasks > 1 && workers > 1) return executor->run(tasks, body);
     for (std::size_t task = 0; task < tasks; ++task) body(task, 0);
+  }
+
+  /// The same, and each task goes first to the threads of the NUMA node `node_of(task)`.
+  void run(std::size_t tasks, FunctionRef<std::size_t(std::size_t task)> node_of, Executor::Body body) const {
+    if (tasks <= 1 || nodes() <= 1) return run(tasks, body);
+    NodeQueues queues(tasks, nodes(), node_of);
+    // Each worker gets a turn, or a few tasks would go to whichever threads come first.
+    run(std::max(tasks, workers), [&](std::size_t /*turn*/, std::size_t worker) {
+      if (const auto task = queues.claim(executor->numa_node_of(worker))) body(*task, worker);
+    });
+  }
+
+  [[nodiscard]] std::size_t nodes() const { return workers > 1 ? executor->numa_nodes() : 1; }
+
+  /// An expert within another expert lies where the outer one does.
+  [[nodiscard]] std::size_t node_of_expert(std::size_t expert) const {
+    return node != all_nodes || expert >= experts ? node : node_of_part(expert, experts, nodes());
   }
 
   /// For a task that takes scratch of its own, and runs further steps on its one thread.

@@ -7,11 +7,13 @@
 #include <memory>
 #include <span>
 #include <stop_token>
+#include <utility>
 #include <vector>
 
 #include "../core/executor.hpp"
 #include "../core/inline.hpp"
 #include "../core/memory.hpp"
+#include "../core/numa.hpp"
 #include "../core/progress.hpp"
 #include "../kernels/gemm/packing.hpp"
 #include "../kernels/paths.hpp"
@@ -81,6 +83,25 @@ struct PanelFill {
   }
 };
 
+/// Divides the block of the fills' matrices among the executor's NUMA nodes, as `node_of_part` says.
+[[gnu::cold]] inline void bind_to_nodes(std::span<const Fill> fills, std::byte* start, Executor& executor) {
+  const std::size_t nodes = executor.numa_nodes();
+  std::size_t node = 0;  // of the bytes from `start` to `end`
+  std::byte* end = start;
+  for (const Fill& fill : fills) {
+    const Parameter& target = *fill.target;
+    const std::size_t panels = target.matrix != nullptr ? divide_up(target.rows(), panel_rows) : 0;
+    for (std::size_t panel = 0; panel < panels; ++panel) {
+      const std::size_t next =
+          target.of_expert ? node_of_part(target.expert, target.experts, nodes) : node_of_part(panel, panels, nodes);
+      if (next != node && end != start) executor.bind_memory({std::exchange(start, end), end}, node);
+      node = next;
+      end += fill.bytes() / panels;
+    }
+  }
+  if (end != start) executor.bind_memory({start, end}, node);
+}
+
 [[gnu::cold]] GATEFOLD_INLINE void fill_parameters(std::span<const Fill> fills, KernelFinder finder, Executor& executor,
                                                    const Progress& progress, const std::stop_token& stop) {
   const Kernels& kernels = finder({});
@@ -92,6 +113,7 @@ struct PanelFill {
     total += fill.target->size();
   }
   const auto memory = std::make_shared<const Buffer>(bytes);
+  if (executor.numa_nodes() > 1) bind_to_nodes(fills, memory->data(), executor);
 
   constexpr std::size_t step_weights = std::size_t{8} << 20U;  // some hundredths of a second between reports
   std::vector<std::vector<float>> floats(executor.workers());

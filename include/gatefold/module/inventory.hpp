@@ -36,6 +36,8 @@ struct Parameter {
   Create create = nullptr;   ///< makes that present, and gives its values
   bool banked = false;       ///< a bank stands in for it
   bool of_expert = false;
+  std::size_t expert = 0;   ///< then which one, in the outermost MoE layer
+  std::size_t experts = 0;  ///< and how many that layer has
 
   [[nodiscard]] bool present() const { return matrix != nullptr ? matrix->memory != nullptr : values != nullptr; }
   [[nodiscard]] bool is_expert_matrix() const { return of_expert && matrix != nullptr; }

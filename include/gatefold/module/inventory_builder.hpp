@@ -149,9 +149,11 @@ GATEFOLD_INLINE InventoryBuilder::~InventoryBuilder() = default;
   entry.name = name_;
   entry.first_parameter = first;
   entry.end_parameter = inventory.parameters.size();
-  for (Parameter& parameter : std::span(inventory.parameters).subspan(first)) {
+  for (std::size_t index = 0; Parameter & parameter : std::span(inventory.parameters).subspan(first)) {
     parameter.banked |= *entry.bank != nullptr;
     parameter.of_expert = true;
+    parameter.expert = index++ * entry.experts / (entry.end_parameter - first);
+    parameter.experts = entry.experts;
   }
   inventory.moe_layers.push_back(std::move(entry));
 }

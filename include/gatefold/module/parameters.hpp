@@ -44,7 +44,7 @@ GATEFOLD_INLINE const Parameter& find_parameter(const Inventory& inventory, std:
   fail<MismatchError>("the layer has no parameter \"", name, "\"", inventory.hint_for(name));
 }
 
-/// On all CPUs if there is enough to do.
+/// On all cores if there is enough to do.
 inline void fill_now(std::span<const Fill> fills, KernelFinder finder) {
   std::size_t weights = 0;
   for (const Fill& fill : fills) weights += fill.target->size();
@@ -146,7 +146,7 @@ auto get_parameter(const L& layer, std::string_view name) {
 
 /// Draws every parameter from a seed: matrices uniformly with variance 1 / inputs, biases near 0 and other vectors
 /// near 1. A value depends on the seed, the parameter's name and its place alone. Absent optional parameters stay
-/// absent. It takes every CPU for a large layer. Throws `UnsupportedError` for one of GGUF's formats, or for experts
+/// absent. It takes every core for a large layer. Throws `UnsupportedError` for one of GGUF's formats, or for experts
 /// that are streamed or spread.
 template <class L>
 void seed(L& layer, std::uint64_t seed, Format format) {
@@ -160,8 +160,8 @@ void seed(L& layer, std::uint64_t seed) {
 }
 
 /// Stores the layer's matrices in another format, except those with `Precision::kept`, as in our routers. It takes
-/// every CPU for a large layer, and throws as `seed` does, or `InputError` for a value that the format cannot hold. The
-/// layer is then unchanged.
+/// every core for a large layer, and throws as `seed` does, or `InputError` for a value that the format cannot hold.
+/// The layer is then unchanged.
 template <class L>
 void convert(L& layer, Format format) {
   detail::convert_all(detail::inventory_to_change(layer), format, detail::find_kernels<true>);

@@ -126,6 +126,19 @@ class Pass {
   /// thread, no observer and an equal share of the scratch that is left: declare `Plan::threads` times what one takes.
   void parallel_for(std::size_t tasks, FunctionRef<void(std::size_t, Pass)> body) const;
 
+  /// The same for tasks that each run the expert `expert_of(task)` of a MoE layer. Each goes first to the threads of
+  /// the NUMA node that holds its expert.
+  void parallel_for(std::size_t tasks, FunctionRef<std::size_t(std::size_t)> expert_of,
+                    FunctionRef<void(std::size_t, Pass)> body) const;
+
+  /// The pass for one expert of a MoE layer that runs on all threads. Its work goes first to those of the expert's
+  /// node.
+  [[nodiscard]] Pass for_expert(std::size_t expert) const {
+    Pass own = *this;
+    own.state_.work.node = state_.work.node_of_expert(expert);
+    return own;
+  }
+
   /// Calls `body(row)` for each row, on as many threads as rows of `width` values are worth. The body takes no scratch,
   /// and calls operations only on single rows.
   void for_each_row(std::size_t rows, std::size_t width, FunctionRef<void(std::size_t)> body) const {
@@ -156,6 +169,12 @@ class Pass {
   friend detail::PassState& detail::state_of(Pass& pass);
   friend const detail::PassState& detail::state_of(const Pass& pass);
 
+  [[nodiscard]] Pass for_worker(std::size_t worker) const {
+    Pass own = unobserved();
+    own.state_.work = state_.work.for_worker(worker);
+    return own;
+  }
+
   RowSpan<float> split_rows(RowSpan<const float> in, std::size_t count);
   const float* wanted_rows(RowSpan<const float> in, std::size_t count);
 
@@ -184,11 +203,16 @@ GATEFOLD_INLINE void Pass::for_each_sequence(FunctionRef<void(RowRange)> body) c
 }
 
 GATEFOLD_INLINE void Pass::parallel_for(std::size_t tasks, FunctionRef<void(std::size_t, Pass)> body) const {
-  state_.work.run(tasks, [&](std::size_t task, std::size_t worker) {
-    Pass own = unobserved();
-    own.state_.work = state_.work.for_worker(worker);
-    body(task, own);
-  });
+  const auto run_task = [&](std::size_t task, std::size_t worker) { body(task, for_worker(worker)); };
+  if (state_.work.node == detail::all_nodes) return state_.work.run(tasks, run_task);
+  state_.work.run(tasks, [this](std::size_t /*task*/) { return state_.work.node; }, run_task);
+}
+
+GATEFOLD_INLINE void Pass::parallel_for(std::size_t tasks, FunctionRef<std::size_t(std::size_t)> expert_of,
+                                        FunctionRef<void(std::size_t, Pass)> body) const {
+  state_.work.run(
+      tasks, [&](std::size_t task) { return state_.work.node_of_expert(expert_of(task)); },
+      [&](std::size_t task, std::size_t worker) { body(task, for_worker(worker)); });
 }
 
 GATEFOLD_INLINE void detail::keep_rows(Pass& pass, const RowFacts& room, FunctionRef<std::size_t(std::size_t)> row_of) {

@@ -47,8 +47,10 @@ class Experts : public LayerList<Expert, Count, TopK> {
     std::ranges::copy(groups, left.begin());
     std::ranges::sort(left, std::greater<>(), &rows_in);
     for (; !left.empty() && runs_alone(left, x.width, pass.threads()); left = left.subspan(1))
-      run_group(x, left.front(), out, pass.unobserved());
-    pass.parallel_for(left.size(), [&](std::size_t task, Pass own) { run_group(x, left[task], out, own); });
+      run_group(x, left.front(), out, pass.unobserved().for_expert(left.front().expert));
+    pass.parallel_for(
+        left.size(), [&](std::size_t task) { return left[task].expert; },
+        [&](std::size_t task, Pass own) { run_group(x, left[task], out, own); });
   }
 
  private:

@@ -49,6 +49,7 @@ class Routing : public Routes {
   std::span<const ExpertId> masked_;
   Observer* observer_;
   std::size_t layer_;
+  detail::Workspace work_;  // for its threads; the scratch is no longer free
 };
 
 /// Chooses `top_k` of `experts` for each row. Apart from `route`, it follows the protocol of a `Layer`.
@@ -75,29 +76,32 @@ GATEFOLD_INLINE Routing::Routing(Pass& pass, std::size_t rows, const Sizes& rout
     : Routes(blank(pass, rows, router)),
       masked_(detail::experts_of_layer(detail::state_of(pass).masked, pass.layer())),
       observer_(pass.observer()),
-      layer_(pass.layer()) {}
+      layer_(pass.layer()),
+      work_(detail::state_of(pass).work) {}
 
 [[gnu::noinline]] GATEFOLD_INLINE void Routing::choose(View<const float, dynamic, dynamic> scores, ScoreKind kind) {
-  const auto [rows, count] = scores.shape();
+  const std::size_t rows = scores.shape()[0];
+  const std::size_t count = scores.shape()[1];
   const std::size_t k = experts.shape()[1];
   if (rows != experts.shape()[0] || count != expert_count || count < k + masked_.size()) {
     fail<MismatchError>("scores of the shape ", detail::shape_text(scores.shape()), " cannot fill routes of ",
                         detail::shape_text(experts.shape()), " among ", expert_count, " experts");
   }
   if (observer_ != nullptr) observer_->on_scores(layer_, {scores, k, kind});
-  for (std::size_t row = 0; row < rows; ++row) {
+  constexpr std::size_t cost_of_score = 16;  // the comparisons are scalar and branch, unlike most work on rows
+  work_.for_rows(rows, cost_of_score * count, [&](std::size_t row) {
     detail::choose_among({scores.data() + row * count, count}, {experts.data() + row * k, k},
                          {weights.data() + row * k, k}, [this](std::size_t expert) { return !is_masked(expert); });
-  }
+  });
 }
 
 GATEFOLD_INLINE void Routing::renormalize() {
   const RowSpan<float> all = weights;
-  for (std::size_t row = 0; row < all.rows; ++row) {
+  work_.for_rows(all.rows, all.width, [&](std::size_t row) {
     float sum = 0;
     for (const float weight : all[row]) sum += weight;
     for (float& weight : all[row]) weight = sum != 0 ? weight / sum : weight;
-  }
+  });
 }
 
 #endif

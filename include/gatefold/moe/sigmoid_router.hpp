@@ -60,7 +60,7 @@ class SigmoidRouter : public Counted<SigmoidRouter<Width, Experts, K>> {
   void plan(Plan& plan) const {
     plan.take_output(gate);
     plan.take_output(gate);
-    plan.take<float>(selection_bias_.size());
+    plan.take_output(gate);  // for the sums of the groups, which are no more than the experts
   }
 
   /// Fills each row of `routing`, best expert first. Throws `InputError` if the groups do not fit.
@@ -68,12 +68,15 @@ class SigmoidRouter : public Counted<SigmoidRouter<Width, Experts, K>> {
     const RowSpan<float> scores = pass.apply(gate, x);
     check_groups(scores.width);
     auto biased = pass.take_rows<Experts>(scores.rows, scores.width);
-    const std::span<float> sums = pass.take<float>(groups);
-    for (std::size_t row = 0; row < scores.rows; ++row) score(scores[row], RowSpan<float>(biased)[row], sums, &routing);
+    const RowSpan<float> sums = pass.take_rows<dynamic>(scores.rows, groups);
+    constexpr std::size_t cost_of_score = 16;  // `exp` is scalar, unlike most work on rows
+    pass.for_each_row(scores.rows, cost_of_score * scores.width,
+                      [&](std::size_t row) { score(scores[row], RowSpan<float>(biased)[row], sums[row], &routing); });
     routing.choose(biased, ScoreKind::shares);
     const RowSpan<float> weights = routing.weights;
-    for (std::size_t row = 0; row < scores.rows; ++row)
+    pass.for_each_row(scores.rows, cost_of_score * weights.width, [&](std::size_t row) {
       weigh(scores[row], routing.experts.data() + row * weights.width, weights[row]);
+    });
   }
 
   /// See `Traits::step`.

@@ -52,12 +52,14 @@ class TopKRouter : public Counted<TopKRouter<Width, Experts, K>> {
     if (renormalize) return softmax_rows(weights, pass);
 
     const RowSpan<float> shares = logits;
-    for (std::size_t at = 0; at < logits.size(); ++at) {
-      if (routing.is_masked(at % shares.width)) shares.data[at] = minus_infinity;
-    }
-    softmax_rows(shares, pass);
-    for (std::size_t at = 0; at < routing.weights.size(); ++at)
-      weights.data[at] = shares[at / weights.width][routing.experts.data()[at]];
+    pass.for_each_row(shares.rows, shares.width, [&](std::size_t row) {
+      for (std::size_t expert = 0; expert < shares.width; ++expert) {
+        if (routing.is_masked(expert)) shares[row][expert] = minus_infinity;
+      }
+      softmax_rows({shares[row].data(), 1, shares.width}, pass);
+      for (std::size_t use = row * weights.width; use < (row + 1) * weights.width; ++use)
+        weights.data[use] = shares[row][routing.experts.data()[use]];
+    });
   }
 
   /// See `Traits::step`.

@@ -169,7 +169,7 @@ namespace gatefold::detail {
 }
 
 GATEFOLD_INLINE Memory session_memory(const ModelRef& model, const SessionOptions& options) {
-  const std::size_t threads = options.threads != 0 ? options.threads : usable_cpus();
+  const std::size_t threads = options.threads != 0 ? options.threads : default_threads();
   const SessionPlan plan =
       plan_session(model, options, options.executor != nullptr ? options.executor->workers() : threads, false);
   Memory memory{.weights = plan.weight_bytes, .scratch = plan.scratch};

@@ -31,7 +31,8 @@ class CalibratedRounding final : public Rounding {
     for (const Fill* fill : matrices) static_cast<void>(record_of(*fill));
     if (matrices.size() < records_.size()) {
       fail<MismatchError>("the calibration is for ", records_.size(), " matrices, but ", matrices.size(),
-                          " are to be rounded; either it is of another model, or the file is in ", name_of(wanted), " already");
+                          " are to be rounded; either it is of another model, or the file is in ", name_of(wanted),
+                          " already");
     }
     promote_experts(matrices, wanted);
     for (Fill* fill : matrices) {

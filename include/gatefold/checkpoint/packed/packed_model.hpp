@@ -102,6 +102,9 @@ class PackedModel {
   /// Returns the bytes of the weights, but for streamed experts. Unless `measure`, it also loads them.
   std::size_t load(const Inventory& inventory, const LoadOptions& options, bool measure,
                    Mapped mapped = Mapped::all) const {
+    // A mapped page lies wherever the system's file cache has put it, so weights for several NUMA nodes are copied.
+    if (mapped == Mapped::all && options.executor != nullptr && options.executor->numa_nodes() > 1)
+      mapped = Mapped::none;
     const auto [fills, bytes] = plan(inventory, options, mapped);
     if (measure) return bytes;
     constexpr std::size_t worth_threads = std::size_t{4} << 20U;

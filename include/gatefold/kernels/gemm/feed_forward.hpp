@@ -43,6 +43,7 @@ struct NetworkJob {
   const std::uint32_t* row_indices;  ///< the input row of each token; null for one after the other
   std::size_t first;                 ///< the output row of its first token
   std::size_t tokens;
+  std::size_t node = all_nodes;  ///< the NUMA node that holds it
 };
 
 /// Hidden values go from the first products to the activation in pieces of this many a token, so they stay in cache.
@@ -168,7 +169,7 @@ GATEFOLD_INLINE void run_networks(Workspace work, const float* in, std::size_t t
       [&](std::size_t job) {
         ProductSize size = product_size(*work.kernels, jobs[job].network.up, jobs[job].tokens);
         if (hidden.written_form(jobs[job]) == InputForm::spans) size.row_unit = span_columns;
-        return size;
+        return size.on_node(jobs[job].node);
       },
       [&](const Strip& strip, std::size_t worker) {
         const NetworkJob& job = jobs[strip.product];
@@ -181,7 +182,9 @@ GATEFOLD_INLINE void run_networks(Workspace work, const float* in, std::size_t t
   hidden.finish();
   for_strips(
       work, jobs.size(),
-      [&](std::size_t job) { return product_size(*work.kernels, jobs[job].network.down, jobs[job].tokens); },
+      [&](std::size_t job) {
+        return product_size(*work.kernels, jobs[job].network.down, jobs[job].tokens).on_node(jobs[job].node);
+      },
       [&](const Strip& strip, std::size_t) {
         const NetworkJob& job = jobs[strip.product];
         multiply_strip(*work.kernels, job.network.down, Operand::ready(hidden.finished(job)), strip,

@@ -16,6 +16,13 @@ struct ProductSize {
   std::size_t tokens;
   InputForm form;
   std::size_t row_unit = panel_rows;  ///< strips begin at its multiples
+  std::size_t node = all_nodes;       ///< the NUMA node that holds the matrix
+
+  [[nodiscard]] ProductSize on_node(std::size_t holder) const {
+    ProductSize placed = *this;
+    placed.node = holder;
+    return placed;
+  }
 };
 
 /// One task: whole panels of one product, for some of its tokens.
@@ -79,8 +86,7 @@ inline void share_strips(Workspace work, std::size_t products, FunctionRef<Produ
     partitions[product] = {.end_task = tasks, .token_step = step, .row_parts = row_parts};
   }
 
-  if (wanted == 1) work.workers = 1;
-  work.run(tasks, [&](std::size_t task, std::size_t worker) {
+  const auto strip_of = [&](std::size_t task) {
     const Partition* partition =
         std::partition_point(partitions, partitions + products, [&](const Partition& c) { return c.end_task <= task; });
     const auto product = static_cast<std::size_t>(partition - partitions);
@@ -91,13 +97,21 @@ inline void share_strips(Workspace work, std::size_t products, FunctionRef<Produ
     };
     const std::size_t part = index % partition->row_parts;
     const std::size_t first_token = index / partition->row_parts * partition->token_step;
-    body(Strip{.product = product,
-               .first_row = border(part),
-               .rows = border(part + 1) - border(part),
-               .first_token = first_token,
-               .tokens = std::min(partition->token_step, size.tokens - first_token)},
-         worker);
-  });
+    return Strip{.product = product,
+                 .first_row = border(part),
+                 .rows = border(part + 1) - border(part),
+                 .first_token = first_token,
+                 .tokens = std::min(partition->token_step, size.tokens - first_token)};
+  };
+  const auto node_of = [&](std::size_t task) {
+    if (work.node != all_nodes) return work.node;
+    const Strip strip = strip_of(task);
+    const ProductSize size = size_of(strip.product);
+    const std::size_t middle = (strip.first_row + strip.rows / 2) / panel_rows;
+    return size.node != all_nodes ? size.node : node_of_part(middle, divide_up(size.rows, panel_rows), work.nodes());
+  };
+  if (wanted == 1) work.workers = 1;
+  work.run(tasks, node_of, [&](std::size_t task, std::size_t worker) { body(strip_of(task), worker); });
 }
 
 /// Calls `body(strip, worker)` for strips that cover `size_of(0)` to `size_of(products - 1)`. Takes a `Partition` of

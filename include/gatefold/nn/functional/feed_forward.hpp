@@ -83,7 +83,8 @@ GATEFOLD_INLINE void feed_forward(RowSpan<const float> x, std::span<const Expert
     if (rows.empty() || rows.back() >= x.rows || first + rows.size() > out.rows ||
         (at > 0 && first < jobs[at - 1].first))
       fail<InputError>("the group of expert ", expert, " does not fit the rows, or is out of order");
-    jobs[at++] = {detail::checked_network(network, x.width, hidden), rows.data(), first, rows.size()};
+    jobs[at++] = {detail::checked_network(network, x.width, hidden), rows.data(), first, rows.size(),
+                  detail::state_of(pass).work.node_of_expert(expert)};
   }
   detail::run_networks(detail::state_of(pass).work, x.data, x.rows, jobs, out.data);
 }

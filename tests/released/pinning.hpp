@@ -1,0 +1,6 @@
+// Includes <gatefold/hwloc.hpp> if the build has hwloc.
+#pragma once
+
+#ifdef WITH_HWLOC
+#include <gatefold/hwloc.hpp>
+#endif
