@@ -166,8 +166,10 @@ TEST_CASE("a fixed-size product of 16 lanes gives the bits of the tiles") {
     const Packed packed(wide, Format::f32, noise(Rows * Columns, 5), Columns);
     const std::vector<float> input = noise(Columns, 6);
     simd::Floats<Wide> found[divide_up(Rows, 16)];
+    simd::Floats<Wide> x[divide_up(Columns, 16)];
+    for (std::size_t at = 0; at < Columns; at += 16) x[at / 16] = simd::load<Wide>(&input[at], Columns - at);
     simd::multiply_fixed<Wide, divide_up(Rows, 16), simd::FixedInput{Columns}>(
-        reinterpret_cast<const float*>(packed.matrix.data), input.data(), found);
+        reinterpret_cast<const float*>(packed.matrix.data), nullptr, x, found);
     CHECK(same_bits(std::span(reinterpret_cast<const float*>(found), Rows), packed.times(wide, input)));
   };
   check.operator()<37, 9>();

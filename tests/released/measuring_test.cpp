@@ -48,7 +48,7 @@ constexpr std::size_t key_bytes = std::size_t{2} * 2 * 10 * 4;
 constexpr gf::Cost mixture_cost{2 * (200 + 2 * expert_weights), router_bytes + 2 * expert_bytes};
 
 static_assert(gf::cost_of<gf::Linear<64, 32>>() == gf::Cost{4096, 8192});
-static_assert(gf::cost_of<gf::Linear<64, 32>>(gf::Format::q8).bytes == 2048 * 17 / 16);
+static_assert(gf::cost_of<gf::Linear<64, 32>>(gf::Format::q8).bytes == 2048 + 32 * 2);  // a scale for each row
 static_assert(gf::cost_of<gf::Linear<64, 32, gf::Precision::kept>>(gf::Format::q4).bytes == 8192);
 static_assert(gf::cost_of<gf::Linear<dynamic, 32>>() == gf::Cost{dynamic, dynamic});
 static_assert(gf::cost_of<gf::AnyLayer>().operations == dynamic);

@@ -102,7 +102,7 @@ struct Packed {
       Doubles values;
       for (std::size_t c = start % 256; values.size() < piece; ++c) {
         const InputSpan::Block& block = span.blocks[c / 32];
-        values.push_back(block.values[c % 32] * block.multipliers[c / 2 % 2]);
+        values.push_back(block.values[c % 32] * std::max<int>(block.multipliers[c / 2 % 2], 1));  // 0 if unused
       }
       const double* piece_values = values.data();
       for (std::size_t c = start; c < std::min(start + piece, row.size()); ++c) {

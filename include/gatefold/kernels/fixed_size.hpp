@@ -51,10 +51,10 @@ template <class A, std::size_t Kept, std::size_t Added>
 Floats<A> permute(Floats<A> x) {
   return [x]<std::size_t... Lane>(std::index_sequence<Lane...>) {
 #if defined(__GNUC__) && (defined(__clang__) || __GNUC__ >= 12) && (defined(__x86_64__) || defined(__aarch64__))
-    return rounded<A>(__builtin_shufflevector(x.data, x.data, ((Lane & Kept) + Added)...));
-#else
-    return Floats<A>(x.get((Lane & Kept) + Added)...);
+    if constexpr (!std::is_class_v<decltype(x.data)>)  // xsimd's emulated vectors are arrays
+      return rounded<A>(__builtin_shufflevector(x.data, x.data, ((Lane & Kept) + Added)...));
 #endif
+    return Floats<A>(x.get((Lane & Kept) + Added)...);
   }(std::make_index_sequence<lanes<A>>());
 }
 

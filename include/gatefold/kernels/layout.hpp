@@ -70,6 +70,7 @@ struct HeadCache {
   std::byte* const* pages;  ///< each holds one block of all heads
   std::size_t blocks;       ///< in the ring
   std::size_t offset;       ///< of this head within a page
+  std::size_t head_bytes;   ///< to the next head in a page
   std::size_t width;
   std::size_t values_offset;  ///< from the start of a block; 0 if the keys serve as values too
   Format format;              ///< f32, f16 or q8

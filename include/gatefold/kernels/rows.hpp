@@ -22,7 +22,7 @@ Floats<A> gelu(Floats<A> x) {
 
 /// x · sigmoid(y), where y has the sign of x.
 template <class A>
-Floats<A> times_sigmoid(Floats<A> x, Floats<A> y) {
+inline Floats<A> times_sigmoid(Floats<A> x, Floats<A> y) {
   return xsimd::select(y < -64.0F, Floats<A>(0.0F), x) / (1.0F + exp<A>(-y));
 }
 
@@ -41,7 +41,7 @@ Floats<A> tanh(Floats<A> x) {
 }
 
 template <class A>
-Floats<A> activated(Activation f, Floats<A> x) {
+inline Floats<A> activated(Activation f, Floats<A> x) {
   if (f == Activation::relu) return xsimd::select(x < 0.0F, Floats<A>(0.0F), x);
   if (f == Activation::gelu) return gelu<A>(x);
   if (f == Activation::tanh) return tanh<A>(x);

@@ -38,9 +38,10 @@ struct Product {
   std::size_t tokens;
   float* out;
   std::size_t out_stride;
-  const std::byte* next;  ///< what the caller reads afterwards, to be prefetched; null for the bytes that follow
-  std::ptrdiff_t lead;    ///< unless 0, each byte that is read has the one so far on prefetched instead
-  bool accumulate;        ///< continue the sums that `out` holds; only for f32 inputs
+  const std::byte* next;   ///< what the caller reads afterwards, to be prefetched; null for the bytes that follow
+  std::ptrdiff_t lead;     ///< unless 0, each byte that is read has the one so far on prefetched instead
+  bool accumulate;         ///< continue the sums that `out` holds; only for f32 inputs
+  bool read_once = false;  ///< see `Workspace::read_once`
 };
 
 /// Up to 32 rows of weights that are to be rounded.
@@ -82,7 +83,12 @@ struct AttentionTile {
   float* out;            ///< likewise; it may be `queries`
   std::size_t token_stride;
   std::size_t tokens;
-  std::size_t heads;
+  std::size_t heads;  ///< of queries
+
+  /// A lone token can take several neighbouring key heads, which then share the `heads`. They lie side by side in a
+  /// page, and such long runs come from memory a quarter faster.
+  std::size_t kv_heads = 1;
+
   std::uint64_t position;  ///< of the first token
   std::size_t window;      ///< a token sees the positions less than this far from its own; 0 for all
   std::size_t keys;        ///< if tokens see ahead, how many positions there are; otherwise 0

@@ -49,6 +49,9 @@ struct Workspace {
   std::size_t experts = 0;       ///< of the MoE layer that is running, or 0
   std::size_t node = all_nodes;  ///< the NUMA node of the expert that all threads are running
 
+  /// The weights will have left the caches before they are read again, so decoding need not keep them there.
+  bool read_once = false;
+
   /// Calls `body(task, worker)` for each task. A lone task does not disturb the other threads.
   void run(std::size_t tasks, Executor::Body body) const {
     if (heartbeat != nullptr) return heartbeat->run(workers > 1 ? executor : nullptr, tasks, body);
@@ -75,7 +78,12 @@ struct Workspace {
 
   /// For a task that takes scratch of its own, and runs further steps on its one thread.
   [[nodiscard]] Workspace for_worker(std::size_t worker) const {
-    return {kernels, nullptr, 1, arena.share(worker, workers), nullptr, watcher};
+    return {.kernels = kernels,
+            .executor = nullptr,
+            .workers = 1,
+            .arena = arena.share(worker, workers),
+            .watcher = watcher,
+            .read_once = read_once};
   }
 
   /// Calls `body(row)` for each row, on as many threads as rows of `width` values are worth.

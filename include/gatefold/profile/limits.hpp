@@ -6,6 +6,7 @@
 #include <chrono>
 #include <cstddef>
 #include <thread>
+#include <utility>
 
 #ifdef __linux__
 #include <sched.h>
@@ -102,11 +103,13 @@ namespace detail {
   const Buffer memory(each * threads.workers());
   memory.commit();
   double best = 0;
-  for (const std::size_t lead : {0U, 1024U, 4096U}) {
-    const ReadLoop read = lead == 0 ? loops.read : loops.read_ahead;
+  const std::pair<ReadLoop, std::size_t> ways[] = {
+      {loops.read, 0}, {loops.read_ahead, 1024}, {loops.read_ahead, 4096}, {loops.read_once, 6144}};
+  for (const auto& way : ways) {
+    const ReadLoop read = way.first;
     if (read == nullptr) continue;
     best = std::max(best, best_rate(threads, each, [&](std::size_t task, std::size_t times) {
-                      read(memory.data() + task * each, memory.data() + (task + 1) * each, times, lead);
+                      read(memory.data() + task * each, memory.data() + (task + 1) * each, times, way.second);
                     }));
   }
   if (loops.read_three == nullptr) return best;

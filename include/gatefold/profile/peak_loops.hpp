@@ -17,15 +17,16 @@ struct PeakLoop {
   std::size_t operations = 0;  ///< in a round
 };
 
-/// Reads from `start` to `end` so many times. The length is a multiple of 256. `read_ahead` prefetches `lead` bytes
-/// ahead, and `read_three` also reads what lies `lead` bytes ahead, and twice as far.
+/// Reads from `start` to `end` so many times. The length is a multiple of 256. `read_ahead` and `read_once` prefetch
+/// `lead` bytes ahead, the latter past the caches, and `read_three` also reads what lies `lead` bytes ahead, and twice
+/// as far.
 using ReadLoop = void (*)(const std::byte* start, const std::byte* end, std::size_t times, std::size_t lead);
 
 /// A loop that this CPU cannot run is null.
 struct PeakLoops {
   PeakLoop f32, bf16, int8, int4;
   PeakLoop amx_bf16{}, amx_int8{};
-  ReadLoop read = nullptr, read_ahead = nullptr, read_three = nullptr;
+  ReadLoop read = nullptr, read_ahead = nullptr, read_once = nullptr, read_three = nullptr;
 };
 
 #if defined(__GNUC__) && defined(__x86_64__)
@@ -61,6 +62,7 @@ struct PeakLoops {
 #define GATEFOLD_READS(line, after)                                            \
   .read = GATEFOLD_READ(line("(%0)"), after),                                  \
   .read_ahead = GATEFOLD_READ("prefetcht1 \\at(%0,%4)\n" line("(%0)"), after), \
+  .read_once = GATEFOLD_READ("prefetchnta \\at(%0,%4)\n" line("(%0)"), after), \
   .read_three = GATEFOLD_READ(line("(%0)") line("(%0,%4)") line("(%0,%4,2)"), after)
 #define GATEFOLD_AVX512_LINE(base) "vmovaps \\at" base ", %%zmm0\n"
 #define GATEFOLD_AVX_LINE(base) "vmovaps \\at" base ", %%ymm0\nvmovaps \\at+32" base ", %%ymm1\n"

@@ -33,7 +33,13 @@ class PassRunner {
   [[nodiscard]] const std::shared_ptr<Executor>& executor() const { return executor_; }
 
   /// Its threads and kernels, with no scratch.
-  [[nodiscard]] Workspace work() const { return {kernels_, executor_.get(), plan_.needs.workers, {}}; }
+  [[nodiscard]] Workspace work() const {
+    return {.kernels = kernels_,
+            .executor = executor_.get(),
+            .workers = plan_.needs.workers,
+            .arena = {},
+            .read_once = plan_.read_once};
+  }
 
   /// Throws `InputError` if it was moved from, or if its model was.
   void check_usable(const char* owner = "session") const;
@@ -89,7 +95,10 @@ GATEFOLD_INLINE Pass PassRunner::pass_over(std::span<const Segment> segments) co
   const std::span<bool> used(arena.take<bool>(plan_.caches.size()), plan_.caches.size());
   std::ranges::fill(used, false);
   InputWatcher* watcher = options_.observer != nullptr ? options_.observer->input_watcher() : nullptr;
-  return Pass({.work = {kernels_, executor_.get(), plan_.needs.workers, arena, nullptr, watcher},
+  Workspace own = work();
+  own.arena = arena;
+  own.watcher = watcher;
+  return Pass({.work = own,
                .segments = segments,
                .states = plan_.needs.states,
                .used_states = used,

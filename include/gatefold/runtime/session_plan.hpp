@@ -30,6 +30,7 @@ struct SessionPlan {
   std::vector<ExpertId> masked;    ///< rising
   std::size_t scratch = 0;
   std::size_t weight_bytes = 0;
+  bool read_once = false;  ///< as in `Workspace`
 };
 
 /// Throws if the options do not fit the model or, with `ready`, if a parameter is not set.

@@ -21,11 +21,6 @@ inline constexpr std::size_t max_shared_segments = 256;
 /// then never leave that core's cache.
 inline constexpr std::size_t short_sequence = 256;
 
-/// Whether there are too few heads to keep the threads evenly busy.
-inline bool shares_heads(const HeadShape& shape, std::size_t workers) {
-  return workers > 1 && shape.kv_heads < 4 * workers;
-}
-
 /// Bidirectional attention keeps its keys and values in scratch.
 inline CacheShape scratch_cache(std::size_t heads, std::size_t width, std::size_t positions) {
   return {.heads = heads, .width = width, .positions = positions, .format = Format::f32};
@@ -33,7 +28,7 @@ inline CacheShape scratch_cache(std::size_t heads, std::size_t width, std::size_
 
 inline std::size_t attend_scratch(const HeadShape& shape, std::size_t rows, std::size_t workers,
                                   AttentionRole role = AttentionRole::causal) {
-  const std::size_t states = shares_heads(shape, workers) ? max_shared_segments : 0;
+  const std::size_t states = workers > 1 ? max_shared_segments : 0;
   const std::size_t caches =
       role != AttentionRole::bidirectional
           ? 0
@@ -78,6 +73,7 @@ class AttentionStep {
       : work_(work),
         job_(job),
         shape_(job.shape),
+        rows_(rows),
         tiles_(work_.arena.take<TilePlace>(rows)),
         tables_(work_.arena.take<float>(rows * shape_.width)),
         scratch_(work_.arena.take<float>(work.workers * shape_.tile_floats())) {
@@ -145,16 +141,27 @@ class AttentionStep {
     tiles_meet_ |= sequence.rows > shape_.tile_tokens();
   }
 
-  [[nodiscard]] TilePlace at_head(std::size_t tile, std::size_t head) const {
+  [[nodiscard]] TilePlace at_head(std::size_t tile, std::size_t head, std::size_t heads = 1) const {
     TilePlace place = tiles_[tile];
     place.head = head;
+    place.heads = heads;
     return place;
   }
 
   static HeadCache cache_of(const TilePlace& tile) { return tile.sequence->cache->head(tile.head); }
 
-  void append_kv(const TilePlace& tile) const {
-    if (job_.keys != nullptr) append_tile(*work_.kernels, tile, cache_of(tile), tables_);
+  void append_kv(TilePlace tile) const {
+    for (const std::size_t end = tile.head + tile.heads; job_.keys != nullptr && tile.head < end; ++tile.head)
+      append_tile(*work_.kernels, tile, cache_of(tile), tables_);
+  }
+
+  /// For lone tokens whose work comes in so many parts: the most key heads for a task that leave each thread four.
+  [[nodiscard]] std::size_t heads_per_task(std::size_t parts) const {
+    const std::size_t least_tasks = work_.workers > 1 ? 4 * work_.workers : 1;
+    std::size_t heads = std::clamp<std::size_t>(parts * shape_.kv_heads / least_tasks, 1,
+                                                std::min(shape_.kv_heads, shape_.tile_tokens()));
+    while (shape_.kv_heads % heads != 0) --heads;
+    return heads;
   }
 
   /// It refers to `tile`.
@@ -165,7 +172,8 @@ class AttentionStep {
             .out = job_.out + at,
             .token_stride = shape_.query_heads * shape_.width,
             .tokens = tile.tokens,
-            .heads = shape_.group(),
+            .heads = tile.heads * shape_.group(),
+            .kv_heads = tile.heads,
             .position = tile.sequence->position + tile.first_token,
             .window = job_.window,
             .keys = tile.sequence->keys,
@@ -180,14 +188,14 @@ class AttentionStep {
     constexpr std::size_t length = AttentionTile::segment_positions;
     const CachedRows& first = *tiles_[0].sequence;
     const std::uint64_t segments = (first.end_key() - 1) / length - first.first_key(job_.window) / length + 1;
-    if (count_ == 1 && first.rows == 1 && segments > 1 && segments <= max_shared_segments &&
-        shares_heads(shape_, work_.workers)) {
+    if (count_ == 1 && first.rows == 1 && segments > 1 && segments <= max_shared_segments && work_.workers > 1) {
       return run_by_segments(static_cast<std::size_t>(segments));
     }
 
     // A tile reads what other tiles of its sequence write. With one tile a sequence, as in decoding, one step does
     // both.
-    const std::size_t tasks = count_ * shape_.kv_heads;
+    const std::size_t heads = rows_ == count_ && !tiles_meet_ ? heads_per_task(count_) : 1;
+    const std::size_t tasks = count_ * shape_.kv_heads / heads;
     if (tiles_meet_ && job_.keys != nullptr) {
       // Neighbouring tiles of a head write to the same cache lines, so neighbouring tasks take different heads.
       work_.run(tasks, [&](std::size_t task, std::size_t) {
@@ -195,36 +203,38 @@ class AttentionStep {
       });
     }
     work_.run(tasks, [&](std::size_t task, std::size_t worker) {
-      const TilePlace tile = at_head(count_ - 1 - task % count_, task / count_);  // the longest first
+      const TilePlace tile = at_head(count_ - 1 - task % count_, task / count_ * heads, heads);  // the longest first
       if (!tiles_meet_) append_kv(tile);
       work_.kernels->attend(kernel_tile(tile, cache_of(tile), worker));
     });
   }
 
-  /// One token, with a task for each segment of each key head.
+  /// One token, with a task for each segment of some key heads.
   void run_by_segments(std::size_t segments) const {
-    for (std::size_t head = 0; head < shape_.kv_heads; ++head) append_kv(at_head(0, head));
-    const std::size_t head_floats = segments * AttentionTile::state_floats(shape_.group(), shape_.width);
-    auto* states = Arena(work_.arena).take<float>(shape_.kv_heads * head_floats);
-    const auto run = [&](AttentionTile::Work part, std::size_t head, std::size_t segment, std::size_t worker) {
-      const TilePlace place = at_head(0, head);
+    append_kv(at_head(0, 0, shape_.kv_heads));
+    const std::size_t heads = heads_per_task(segments - 1);  // the last segment may be next to empty
+    const std::size_t parts = shape_.kv_heads / heads;
+    const std::size_t part_floats = segments * AttentionTile::state_floats(heads * shape_.group(), shape_.width);
+    auto* states = Arena(work_.arena).take<float>(parts * part_floats);
+    const auto run = [&](AttentionTile::Work kind, std::size_t part, std::size_t segment, std::size_t worker) {
+      const TilePlace place = at_head(0, part * heads, heads);
       AttentionTile tile = kernel_tile(place, cache_of(place), worker);
-      tile.work = part;
-      tile.states = states + head * head_floats;
+      tile.work = kind;
+      tile.states = states + part * part_floats;
       tile.segment = segment;
       work_.kernels->attend(tile);
     };
-    work_.run(shape_.kv_heads * segments, [&](std::size_t task, std::size_t worker) {
-      run(AttentionTile::Work::one_segment, task % shape_.kv_heads, task / shape_.kv_heads, worker);
+    work_.run(parts * segments, [&](std::size_t task, std::size_t worker) {
+      run(AttentionTile::Work::one_segment, task % parts, task / parts, worker);
     });
     // Merging uses no scratch.
-    work_.for_rows(shape_.kv_heads, head_floats,
-                   [&](std::size_t head) { run(AttentionTile::Work::merge, head, 0, 0); });
+    work_.for_rows(parts, part_floats, [&](std::size_t part) { run(AttentionTile::Work::merge, part, 0, 0); });
   }
 
   Workspace work_;
   const AttentionJob& job_;
   HeadShape shape_;
+  std::size_t rows_;
   TilePlace* tiles_;
   float* tables_;
   float* scratch_;

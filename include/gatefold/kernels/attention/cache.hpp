@@ -66,10 +66,10 @@ struct CacheShape {
 class Cache {
  public:
   Cache(const CacheShape& shape, std::byte* const* pages)
-      : head_bytes_(shape.head_bytes()),
-        first_{.pages = pages,
+      : first_{.pages = pages,
                .blocks = shape.blocks(),
                .offset = 0,
+               .head_bytes = shape.head_bytes(),
                .width = shape.width,
                .values_offset = shape.keys_only ? 0 : shape.key_bytes(),
                .format = shape.format} {}
@@ -89,12 +89,11 @@ class Cache {
 
   [[nodiscard]] HeadCache head(std::size_t index) const {
     HeadCache cache = first_;
-    cache.offset = index * head_bytes_;
+    cache.offset = index * cache.head_bytes;
     return cache;
   }
 
  private:
-  std::size_t head_bytes_;
   HeadCache first_;
 };
 

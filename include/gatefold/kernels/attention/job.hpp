@@ -95,7 +95,7 @@ struct AttentionJob {
   OwnMask own_mask{};
 };
 
-/// Consecutive tokens of one sequence, with the query heads of one key head.
+/// Consecutive tokens of one sequence, with the query heads of some key heads.
 struct TilePlace {
   const AttentionJob* job;
   const CachedRows* sequence;
@@ -103,6 +103,7 @@ struct TilePlace {
   std::size_t first_token;  ///< in the sequence's rows
   std::size_t tokens;
   std::size_t head = 0;
+  std::size_t heads = 1;  ///< as `AttentionTile::kv_heads`
 
   [[nodiscard]] bool edits_scores() const {
     return job->bias.table != nullptr || job->own_mask.hide != nullptr || !sequence->attention_mask.empty() ||

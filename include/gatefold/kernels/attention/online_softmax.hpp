@@ -24,6 +24,7 @@ class OnlineAttention {
                                                    : multiply<A, FloatTiles<A, float>>),
         column_bytes_(panel_rows * (tile.cache.format == Format::f16 ? sizeof(F16) : sizeof(float))),
         rows_(tile.tokens * tile.heads),
+        group_(tile.heads / tile.kv_heads),
         padded_((tile.cache.width + panel_rows - 1) / panel_rows * panel_rows),
         queries_(tile.scratch),
         scores_(queries_ + rows_ * padded_),
@@ -91,23 +92,33 @@ class OnlineAttention {
     for (start_ = begin < first ? first : begin; start_ < begin + AttentionTile::segment_positions && start_ < end_;
          start_ += cache_block) {
       block_ = block_at<A>(tile_.cache, start_);
-      const bool last = start_ + cache_block >= end_;
-      const auto address = [](const std::byte* block) { return reinterpret_cast<std::ptrdiff_t>(block); };
-      lead_ = last ? last_lead : address(block_at<A>(tile_.cache, start_ + cache_block)) - address(block_);
-      score();
-      for (std::size_t token = 0; token < tile_.tokens; ++token) {
-        const Slots slots = visible(token);
-        for (std::size_t head = 0; slots.begin < slots.end && head < tile_.heads; ++head) {
-          const std::size_t row = token * tile_.heads + head;
-          if (tile_.edit != nullptr) {
-            tile_.edit(tile_.editor, token, head, start_ + slots.begin, scores_ + row * cache_block + slots.begin,
-                       slots.end - slots.begin);
-          }
-          weigh(row, slots);
-        }
-      }
-      gather();
+      for (first_head_ = 0; first_head_ < tile_.heads; first_head_ += group_, block_ += tile_.cache.head_bytes)
+        sum_block();
     }
+  }
+
+  /// For one key head.
+  void sum_block() {
+    const auto address = [](const std::byte* block) { return reinterpret_cast<std::ptrdiff_t>(block); };
+    if (first_head_ + group_ < tile_.heads)
+      lead_ = static_cast<std::ptrdiff_t>(tile_.cache.head_bytes);
+    else if (start_ + cache_block < end_)
+      lead_ = address(block_at<A>(tile_.cache, start_ + cache_block)) - address(block_);
+    else
+      lead_ = last_lead;
+    score();
+    for (std::size_t token = 0; token < tile_.tokens; ++token) {
+      const Slots slots = visible(token);
+      for (std::size_t head = first_head_; slots.begin < slots.end && head < first_head_ + group_; ++head) {
+        const std::size_t row = token * tile_.heads + head;
+        if (tile_.edit != nullptr) {
+          tile_.edit(tile_.editor, token, head, start_ + slots.begin, scores_ + row * cache_block + slots.begin,
+                     slots.end - slots.begin);
+        }
+        weigh(row, slots);
+      }
+    }
+    gather();
   }
 
   /// Scores that are all NaN leave no largest one either, but show in the totals.
@@ -182,11 +193,11 @@ class OnlineAttention {
                .coding = 0,
                .rows = (end - first) * panel_rows,
                .columns = tile_.cache.width,
-               .inputs = reinterpret_cast<const std::byte*>(queries_),
+               .inputs = reinterpret_cast<const std::byte*>(queries_ + first_head_ * padded_),
                .input_stride = padded_ * sizeof(float),
                .row_indices = nullptr,
-               .tokens = rows_,
-               .out = scores_ + first * panel_rows,
+               .tokens = tile_.tokens * group_,
+               .out = scores_ + first_head_ * cache_block + first * panel_rows,
                .out_stride = cache_block,
                .next = nullptr,
                .lead = product_lead(),
@@ -249,7 +260,7 @@ class OnlineAttention {
 
   void gather(std::size_t token, std::size_t tokens, Slots slots) {
     if (slots.begin >= slots.end) return;
-    const std::size_t row = token * tile_.heads;
+    const std::size_t row = token * tile_.heads + first_head_;
     multiply_({.panels = values_ + slots.begin * column_bytes_,
                .panel_stride = cache_block * column_bytes_,
                .coding = 0,
@@ -258,7 +269,7 @@ class OnlineAttention {
                .inputs = reinterpret_cast<const std::byte*>(scores_ + row * cache_block + slots.begin),
                .input_stride = cache_block * sizeof(float),
                .row_indices = nullptr,
-               .tokens = tokens * tile_.heads,
+               .tokens = tokens * group_,
                .out = row_of(state_, row).sums,
                .out_stride = row_floats(),
                .next = nullptr,
@@ -270,6 +281,7 @@ class OnlineAttention {
   void (*multiply_)(const Product&);
   std::size_t column_bytes_;
   std::size_t rows_;
+  std::size_t group_;  // the query heads of one key head
   std::size_t padded_;
   float* queries_;
   float* scores_;
@@ -278,6 +290,7 @@ class OnlineAttention {
   std::uint64_t end_;       // of the keys that the last token sees
   float* state_ = nullptr;  // of the segment at hand
   std::uint64_t start_ = 0;
+  std::size_t first_head_ = 0;  // of the group at hand
   const std::byte* block_ = nullptr;
   const std::byte* keys_ = nullptr;
   const std::byte* values_ = nullptr;

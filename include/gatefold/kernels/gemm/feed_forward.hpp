@@ -154,12 +154,13 @@ GATEFOLD_INLINE void run_networks(Workspace work, const float* in, std::size_t t
   const std::size_t width = jobs.front().network.up.columns;
   const std::size_t uses = jobs.back().first + jobs.back().tokens;
   Operand operand{{in}};
-  for (const auto& [network, row_indices, first, count] : jobs) {
+  for (const NetworkJob& job : jobs) {
+    const Network& network = job.network;
     operand.prepare(work, tokens, network.gate);
     operand.prepare(work, tokens, network.up);
     work.kernels = network.down.kernels(work.kernels);
     const std::byte* const both[] = {network.gate.data, network.up.data};
-    if (work.watcher != nullptr) work.watcher->see(work, both, {in, width, count, row_indices});
+    if (work.watcher != nullptr) work.watcher->see(work, both, {in, width, job.tokens, job.row_indices});
   }
   const HiddenValues hidden(work, jobs);
   auto* pieces = work.arena.take<float>(work.workers * 2 * piece_floats(uses));

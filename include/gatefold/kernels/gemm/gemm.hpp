@@ -91,6 +91,7 @@ inline void multiply_strip(const Kernels& kernels, const PackedMatrix& matrix, c
       .next = next,
       .lead = 0,
       .accumulate = false,
+      .read_once = strip.read_once,
   });
   for (std::size_t token = 0; matrix.bias != nullptr && token < strip.tokens; ++token, out += out_stride) {
     kernels.add_scaled(out, matrix.bias + strip.first_row, 1.0F, out, strip.rows);

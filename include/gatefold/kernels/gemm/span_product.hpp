@@ -23,7 +23,7 @@ inline constexpr SpanTileSize<A> span_tile{SpanTiles<A, 0, Tokens>::run, SpanTil
 /// Runs any number of tokens through a span of bytes.
 template <class A>
 struct VectorSpans {
-  static constexpr std::size_t max_tokens = 6;
+  static constexpr std::size_t max_tokens = 6;  // 8 are no faster with the 32 registers of Zen 5
   static constexpr SpanTileSize<A> sizes[max_tokens] = {span_tile<A, 1>, span_tile<A, 2>, span_tile<A, 3>,
                                                         span_tile<A, 4>, span_tile<A, 5>, span_tile<A, 6>};
 
@@ -43,7 +43,8 @@ struct VectorSpans {
                            std::size_t first = 0) {
     for (std::size_t count = 0; first < tokens; first += count) {
       count = next_tokens(tokens - first);
-      prefetcher = sizes[count - 1].run(tile, first, prefetcher);
+      // g++ would copy the whole result through memory, with a load that waits for all the tile's stores.
+      prefetcher.address = sizes[count - 1].run(tile, first, prefetcher).address;
     }
     return prefetcher;
   }
@@ -112,10 +113,10 @@ void multiply_spans(const Product& product) {
       if (passes > 1 && left <= panel_rows && last && product.next != nullptr)
         prefetcher.address = reinterpret_cast<std::uintptr_t>(product.next);
       if (reader.unpack != nullptr) {
-        prefetcher = reader.unpack(tile, bytes, prefetcher);
+        prefetcher.address = reader.unpack(tile, bytes, prefetcher).address;
         tile.codes = bytes;
       }
-      prefetcher = Bytes::run(tile, tokens, prefetcher);
+      Bytes::run(tile, tokens, prefetcher);
     }
     if (left < panel_rows) write_panel<A>(product, row, sums);
   }

@@ -17,12 +17,15 @@ class SpanStreams {
   using Tiles = SpanTiles<A, Index, Tokens>;
   static constexpr SpanCoding coding = span_codings[Index];
 
-  /// On Zen 3, four streams left to the hardware's prefetcher decode 10 to 30% faster than one that we prefetch. The
-  /// paths with AVX-512 have been tuned only with the latter.
+  /// On Zen 3, four streams left to the hardware's prefetcher decode 10 to 30% faster than one that we prefetch. On Zen
+  /// 5, which has AVX-512, that one is the fastest.
   static constexpr std::size_t max_streams = lanes<A> == 16 ? 1 : 4;
 
   /// For the panels that begin at `rows`.
-  static void run_panels(const Product& product, const std::size_t* rows, std::size_t streams) {
+  template <bool Once>
+  static void run_panels(const Product& product, const std::size_t* rows, std::size_t count) {
+    constexpr std::size_t lead = max_streams > 1 ? 0 : Once ? 6144 : prefetch_distance<A>;
+    const std::size_t streams = max_streams == 1 ? 1 : count;  // a constant lets the sums stay in registers
     const InputSpan* inputs[Tokens];
     for (std::size_t t = 0; t < Tokens; ++t)
       inputs[t] = reinterpret_cast<const InputSpan*>(TileSize<A>::input_of(product, t));
@@ -38,20 +41,17 @@ class SpanStreams {
       typename Tiles::Dots dots[max_streams][Tiles::passes];
       typename Tiles::Blocks values;
       for (std::size_t s = 0; s < streams; ++s) {
+        if constexpr (lead != 0)
+          Prefetcher<A>{reinterpret_cast<std::uintptr_t>(places[s]) + lead, 0}.template next<Once>();
         read_scales<A>(places[s], scales[s]);
         places[s] += SpanCoding::scales_bytes;
         for (auto& each : dots[s]) Tiles::begin(spans, values, each);
       }
       for (std::size_t b = first; b < first + span_blocks && b < blocks; ++b) {
         for (std::size_t s = 0; s < streams; places[s++] += coding.block_bytes) {
-          if constexpr (max_streams == 1) {
-            Prefetcher<A> prefetcher{reinterpret_cast<std::uintptr_t>(places[s]) + prefetch_distance<A>, cache_line};
-#pragma GCC unroll 16
-            for (std::size_t line = 0; line < coding.block_bytes / cache_line; ++line) prefetcher.next();
-          }
 #pragma GCC unroll 1
           for (std::size_t pass = 0; pass < Tiles::passes; ++pass)
-            Tiles::add(places[s] + 4 * pass * Tiles::rows, values, dots[s][pass]);
+            Tiles::template add<lead, Once>(places[s] + 4 * pass * Tiles::rows, values, dots[s][pass]);
         }
         for (const InputSpan::Block*& block : values) ++block;
       }
@@ -76,7 +76,7 @@ class SpanStreams {
       std::size_t rows[max_streams];
       std::size_t streams = 0;
       for (std::size_t panel = first; panel < panels; panel += apart) rows[streams++] = panel * panel_rows;
-      run_panels(product, rows, streams);
+      (product.read_once ? run_panels < max_streams == 1 > : run_panels<false>)(product, rows, streams);
     }
   }
 };

@@ -131,12 +131,14 @@ class SpanTiles {
     }
   }
 
-  /// Adds a block. `codes` points at the first row of the pass.
+  /// Adds a block. `codes` points at the first row of the pass. Unless `Lead` is 0, it prefetches the block that lies
+  /// so many bytes on, a line at a time. `Once` is as in `Prefetcher`.
+  template <std::size_t Lead = 0, bool Once = false>
   [[gnu::always_inline]] static void add(const std::byte* codes, const Blocks& inputs, Dots& dots) {
     if constexpr (Isa<A>::short_sums)
-      add_block_in_shorts(codes, inputs, dots);
+      add_block_in_shorts<Lead, Once>(codes, inputs, dots);
     else
-      add_block(codes, inputs, dots);
+      add_block<Lead, Once>(codes, inputs, dots);
   }
 
   /// `tile` is a copy, which the stores cannot change for all that the compiler knows.
@@ -179,9 +181,15 @@ class SpanTiles {
 
  private:
   /// Where the CPU has `add_pairs`, each lane of `dots` is two sums of 16 bits.
+  template <std::size_t Lead, bool Once>
   [[gnu::always_inline]] static void add_block(const std::byte* codes, const Blocks& inputs, Dots& dots) {
+    constexpr std::size_t lines = Lead != 0 ? Levels::coding.block_bytes / cache_line : 0;
+    Prefetcher<A> prefetcher{reinterpret_cast<std::uintptr_t>(codes) + Lead, cache_line};
 #pragma GCC unroll 8
     for (std::size_t quad = 0; quad < block_quads; ++quad) {
+#pragma GCC unroll 2
+      for (std::size_t line = quad * lines / block_quads; line != (quad + 1) * lines / block_quads; ++line)
+        prefetcher.template next<Once>();
       Ints<A> w[vectors];
 #pragma GCC unroll 8
       for (std::size_t v = 0; v < vectors; ++v)
@@ -201,12 +209,13 @@ class SpanTiles {
   }
 
   /// The registers are full of the short sums, so `dots` stays in memory.
+  template <std::size_t Lead, bool Once>
   [[gnu::always_inline]] static void add_block_in_shorts(const std::byte* codes, const Blocks& inputs, Dots& dots) {
     Dots halves;
 #pragma GCC unroll 32
     for (std::size_t i = 0; i < count; ++i)
       halves[i / vectors][i % vectors] = Isa<A>::broadcast_bits(inputs[i / vectors]->offsets);
-    add_block(codes, inputs, halves);
+    add_block<Lead, Once>(codes, inputs, halves);
 #pragma GCC unroll 32
     for (std::size_t i = 0; i < count; ++i) {
       const Ints<A> multipliers = Isa<A>::broadcast_bits(inputs[i / vectors]->multipliers);

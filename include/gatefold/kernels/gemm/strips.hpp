@@ -34,6 +34,7 @@ struct Strip {
   std::size_t rows;
   std::size_t first_token;
   std::size_t tokens;
+  bool read_once = false;  ///< see `Workspace::read_once`
 };
 
 struct Partition {
@@ -101,7 +102,8 @@ inline void share_strips(Workspace work, std::size_t products, FunctionRef<Produ
                  .first_row = border(part),
                  .rows = border(part + 1) - border(part),
                  .first_token = first_token,
-                 .tokens = std::min(partition->token_step, size.tokens - first_token)};
+                 .tokens = std::min(partition->token_step, size.tokens - first_token),
+                 .read_once = work.read_once};
   };
   const auto node_of = [&](std::size_t task) {
     if (work.node != all_nodes) return work.node;
@@ -123,7 +125,7 @@ void for_strips(const Workspace& work, std::size_t products, const SizeOf& size_
     const ProductSize size = size_of(product);
     const std::size_t step = token_step_for(size);
     for (std::size_t first = 0; first < size.tokens; first += step) {
-      body(Strip{product, 0, size.rows, first, std::min(step, size.tokens - first)}, std::size_t{0});
+      body(Strip{product, 0, size.rows, first, std::min(step, size.tokens - first), work.read_once}, std::size_t{0});
     }
   }
 }

@@ -49,7 +49,7 @@ struct TileSize {
       }
       tile.out = whole ? out : padded[0];
       for (tile.first_row = 0; tile.first_row < panel_rows && tile.first_row < left; tile.first_row += size->rows) {
-        prefetcher = size->run_tile(tile, prefetcher);
+        prefetcher.address = size->run_tile(tile, prefetcher).address;
       }
       for (std::size_t t = 0; !whole && t < tile.tokens; ++t) copy(padded[t], left, out + t * product.out_stride, left);
     }

@@ -198,9 +198,11 @@ struct Prefetcher {
   std::uintptr_t address;
   std::size_t step;
 
+  /// With `Once`, the line will not be read a second time, and displaces little in the caches.
+  template <bool Once = false>
   [[gnu::always_inline]] void next() {
 #ifdef __GNUC__
-    __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+    __builtin_prefetch(reinterpret_cast<const void*>(address), 0, Once ? 0 : 2);  // NOLINT(performance-no-int-to-ptr)
     __asm__("" : "+r"(address));  // g++ would keep one address for each call in an unrolled loop, and spill them
 #endif
     address += step;

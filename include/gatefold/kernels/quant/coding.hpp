@@ -95,7 +95,7 @@ inline constexpr float rotation_signs[block_columns] = {1, 1, 1, -1, 1, 1, -1, 1
 
 /// Multiplies a block by H. `T` is a float or a vector of them.
 template <class T, std::size_t Size>
-void hadamard(T (&values)[Size]) {
+[[gnu::always_inline]] inline void hadamard(T (&values)[Size]) {
 #pragma GCC unroll 8
   for (std::size_t half = 1; half < Size; half *= 2) {
 #pragma GCC unroll 16

@@ -70,8 +70,9 @@ static_assert(max_level_norm * max_input_norm <= INT16_MAX);
 
 /// A span of rotated inputs, each `scale * multiplier * value`. Only the blocks that the span has are stored.
 ///
-/// On most paths the multipliers are 1. But the instruction that widens sums of 16 bits also multiplies them, at no
-/// cost. So where it is used, each half block fills its own range, which makes up for `max_input_norm`.
+/// Most paths use neither the multipliers nor the offsets of a block. But the instruction that widens sums of 16 bits
+/// also multiplies them, at no cost. So where it is used, each half block fills its own range, which makes up for
+/// `max_input_norm`.
 struct InputSpan {
   struct Block {
     std::int8_t values[block_columns];

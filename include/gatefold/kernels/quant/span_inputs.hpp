@@ -44,7 +44,16 @@ class InputRounding {
 #pragma GCC unroll 8
       for (std::size_t v = 0; v < vectors; ++v) out[b][v] = x[v];
     }
-    hadamard_of_blocks(out, blocks);
+    if (blocks < span_blocks) return hadamard_of_blocks(out, blocks);
+#pragma GCC unroll 1
+    for (std::size_t v = 0; v < vectors; ++v) {  // the same, in registers
+      Floats<A> x[span_blocks];
+#pragma GCC unroll 8
+      for (std::size_t b = 0; b < span_blocks; ++b) x[b] = out[b][v];
+      hadamard(x);
+#pragma GCC unroll 8
+      for (std::size_t b = 0; b < span_blocks; ++b) out[b][v] = x[b];
+    }
   }
 
   /// The bits of each value's size, or of its sum with its neighbour if that counts and is larger.
@@ -67,25 +76,31 @@ class InputRounding {
     return xsimd::to_int(xsimd::max(xsimd::sqrt(squares) * (1 / room), from_bits<A>(largest) * (1.0F / 127))) + 1;
   }
 
-  /// Returns the sum of the values.
-  static std::int32_t write(const Floats<A> (&x)[vectors], InputSpan::Block& block) {
-    const Ints<A> multipliers = Isa<A>::short_sums ? multipliers_of(x) : Ints<A>(1);
-    const Floats<A> inverses = 1.0F / xsimd::to_float(multipliers);
+  /// Returns a vector whose lanes add up to the sum of the values.
+  [[gnu::always_inline]] static Ints<A> write(Floats<A> (&x)[vectors], InputSpan::Block& block) {
+    std::int32_t found[2][lanes<A>];
+    if constexpr (Isa<A>::short_sums) {
+      const Ints<A> multipliers = multipliers_of(x);
+      multipliers.store_unaligned(found[0]);
+      const Floats<A> inverses = 1.0F / xsimd::to_float(multipliers);
+#pragma GCC unroll 8
+      for (Floats<A>& each : x) each *= inverses;
+    }
     Ints<A> sums(0);
 #pragma GCC unroll 8
     for (std::size_t v = 0; v < vectors; ++v) {
-      const Ints<A> rounded = xsimd::nearbyint_as_int(x[v] * inverses);
+      const Ints<A> rounded = xsimd::nearbyint_as_int(x[v]);
       Isa<A>::store_bytes(rounded, block.values + v * lanes<A>);
       sums += rounded;
     }
-    std::int32_t found[2][lanes<A>];
-    multipliers.store_unaligned(found[0]);
-    over_half_block<A>(sums, [](Ints<A> a, Ints<A> b) { return a + b; }).store_unaligned(found[1]);
-    for (std::size_t half = 0; half < 2; ++half) {
-      block.multipliers[half] = static_cast<std::int16_t>(found[0][2 * half]);
-      block.offsets[half] = static_cast<std::uint16_t>(-128 * found[1][2 * half]);
+    if constexpr (Isa<A>::short_sums) {
+      over_half_block<A>(sums, [](Ints<A> a, Ints<A> b) { return a + b; }).store_unaligned(found[1]);
+      for (std::size_t half = 0; half < 2; ++half) {
+        block.multipliers[half] = static_cast<std::int16_t>(found[0][2 * half]);
+        block.offsets[half] = static_cast<std::uint16_t>(-128 * found[1][2 * half]);
+      }
     }
-    return found[1][0] + found[1][2];
+    return sums;
   }
 
   /// What a span's largest input is scaled to. With multipliers it keeps them below 4096, so a span's sum fits 32 bits.
@@ -110,7 +125,7 @@ class InputRounding {
       float bound = 0;
       std::memcpy(&bound, &bound_bits, sizeof bound);
       const Floats<A> inverse(range / bound);
-      std::int32_t total = 0;
+      Ints<A> total(0);
       for (std::size_t b = 0; b < blocks; ++b) {
         Floats<A> scaled[vectors];
 #pragma GCC unroll 8
@@ -119,7 +134,7 @@ class InputRounding {
         total += write(scaled, out->blocks[b]);
       }
       out->scale = bound / range;
-      out->offset = -128 * total;
+      out->offset = -128 * xsimd::reduce_add(total);
     }
   }
 };
