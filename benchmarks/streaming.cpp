@@ -26,7 +26,7 @@ using Tokens = std::span<const gf::Token>;
 
 constexpr std::size_t layers = 24;
 constexpr std::size_t experts = 32;
-constexpr std::size_t expert_bytes = std::size_t{3} * 1024 * 512 / 32 * 34;  // in q8
+constexpr std::size_t expert_bytes = std::size_t{3} * 1024 * 512 / 256 * 258;  // in q8
 constexpr std::size_t prompt_tokens = 512;
 constexpr std::size_t warming_tokens = 8;
 constexpr std::size_t decoded_tokens = 48;

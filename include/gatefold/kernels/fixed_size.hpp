@@ -51,7 +51,7 @@ template <class A, std::size_t Kept, std::size_t Added>
 Floats<A> permute(Floats<A> x) {
   return [x]<std::size_t... Lane>(std::index_sequence<Lane...>) {
 #if defined(__GNUC__) && (defined(__clang__) || __GNUC__ >= 12) && (defined(__x86_64__) || defined(__aarch64__))
-    if constexpr (!std::is_class_v<decltype(x.data)>)  // xsimd's emulated vectors are arrays
+    if constexpr (requires { x.data + x.data; })  // xsimd's emulated vectors are arrays
       return rounded<A>(__builtin_shufflevector(x.data, x.data, ((Lane & Kept) + Added)...));
 #endif
     return Floats<A>(x.get((Lane & Kept) + Added)...);
@@ -80,11 +80,6 @@ Floats<A> flush_below(Floats<A> x, float least) {
 template <class A>
 Floats<A> quotient(Floats<A> a, Floats<A> b) {
   return a / b;
-}
-
-template <class A, std::size_t... Lane>
-Floats<A> lane_numbers(std::index_sequence<Lane...> /*lanes*/) {
-  return Floats<A>(static_cast<float>(Lane)...);
 }
 
 /// The first `Count` lanes, and minus infinity in the others.

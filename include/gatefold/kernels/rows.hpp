@@ -13,7 +13,7 @@ namespace gatefold::detail::simd {
 
 /// Abramowitz and Stegun's formula 7.1.26 gives the normal distribution's tail to 1e-7.
 template <class A>
-Floats<A> gelu(Floats<A> x) {
+inline Floats<A> gelu(Floats<A> x) {
   const Floats<A> t = 1.0F / multiply_add<A>(xsimd::abs(x), 0.3275911F * 0.70710678F, 1.0F);
   const Floats<A> series = polynomial<A>(t, 0.254829592F, -0.284496736F, 1.421413741F, -1.453152027F, 1.061405429F);
   const Floats<A> tail = 0.5F * t * series * exp<A>(-0.5F * x * x);

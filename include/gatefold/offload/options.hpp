@@ -35,7 +35,7 @@ struct StreamOptions {
   /// `gatefold` in the platform's folder for caches.
   std::filesystem::path cache_folder{};
 
-  std::size_t readers = 2;   ///< reads in flight, each with a thread that sleeps through it: from 1 to 64
+  std::size_t readers = 3;   ///< reads in flight, each with a thread that sleeps through it: from 1 to 64
   bool direct = true;        ///< reads past the system's cache, where the file system can
   std::size_t timeline = 0;  ///< keeps so many of the latest events for `ExpertStream::save_timeline`
 

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <cstring>
 #include <numbers>
+#include <utility>
 
 #include "../gemm/product.hpp"
 #include "../rows.hpp"
@@ -207,8 +208,13 @@ class OnlineAttention {
   /// Turns a row's scores into weights, and rescales what it has gathered if they hold a new maximum.
   void weigh(std::size_t row, Slots slots) {
     float* scores = scores_ + row * cache_block;
-    for (std::size_t slot = 0; slot < slots.begin; ++slot) scores[slot] = minus_infinity;
-    for (std::size_t slot = slots.end; slot < cache_block; ++slot) scores[slot] = minus_infinity;
+    // Whole vectors are written, or the loads below would wait for each lane's store.
+    for (std::size_t at = 0; slots.end - slots.begin < cache_block && at < cache_block; at += lanes<A>) {
+      const Floats<A> slot = lane_numbers<A>(std::make_index_sequence<lanes<A>>()) + static_cast<float>(at);
+      const auto seen = (slot >= static_cast<float>(slots.begin)) & (slot < static_cast<float>(slots.end));
+      xsimd::select(seen, Floats<A>::load_unaligned(scores + at), Floats<A>(minus_infinity))
+          .store_unaligned(scores + at);
+    }
 
     const Row own = row_of(state_, row);
     Floats<A> largest(*own.largest);

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <numbers>
+#include <utility>
 
 #include "avx2.hpp"
 #include "avx512.hpp"
@@ -29,6 +30,11 @@ Floats<A> rounded(Floats<A> values) {
   __asm__("" : "+w"(values.data));
 #endif
   return values;
+}
+
+template <class A, std::size_t... Lane>
+inline Floats<A> lane_numbers(std::index_sequence<Lane...> /*lanes*/) {
+  return Floats<A>(static_cast<float>(Lane)...);
 }
 
 /// Loads a vector, or the `left` values that remain if they are fewer, followed by `fill`.
