@@ -62,7 +62,7 @@ TEST_CASE("every tensor type keeps its format, and has the values that the gguf 
     }
     CHECK(checksum == expected["checksum"].get<std::uint64_t>());
   }
-  CHECK(formats.size() == detail::format_names.size() - 3);  // all but our own
+  CHECK(formats.size() == detail::format_names.size() - 7);  // all but our own
 
   const auto ids = reference["ids"].get<std::vector<Token>>();
   const auto logits = reference["logits"].get<Doubles>();

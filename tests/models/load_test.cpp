@@ -229,7 +229,8 @@ TEST_CASE("the memory asked beforehand is what the loaded model and its session 
     CHECK(before.total() == after.total());
     // Rows of 32 columns, padded to whole panels: 352 in the embedding, and in a layer 4 x 32, 2 x 64, and 32 of 40
     // columns.
-    const std::size_t matrices = format == Format::f32 ? (352 + 2 * (256 + 40)) * 128 : (352 + 2 * (256 + 64)) * 34;
+    const std::size_t matrices =
+        format == Format::f32 ? (352 + 2 * (256 + 40)) * 128 : (352 + 2 * 256) * 34 + 2 * 32 * 66;
     CHECK(before.weights == matrices + sizeof(float) * 5 * 32);
     CHECK(before.cache == 2 * 128 * (8 + 32) * 4);
   }
