@@ -76,7 +76,8 @@ int main(int argc, char** argv) {
       throw gf::InputError("--prompts answers in a batch, which does not speculate; leave --speculate out");
     const bool has_draft_model = speculate != "none" && speculate != "lookup";
     if (has_draft_model && !exists(speculate))
-      throw gf::InputError("--speculate takes none, lookup or a model's path, and there is no " + utf8_of(speculate));
+      throw gf::InputError("--speculate takes none, lookup or a model's path, and there is no \"" + utf8_of(speculate) +
+                           '"');
     const std::optional<gf::AnyModel> draft_model =
         has_draft_model ? std::optional(program.load_draft_model(speculate)) : std::nullopt;
     program.check_outputs({}, {schema, many.file(), chatting.template_file(), chatting.tools_file()});

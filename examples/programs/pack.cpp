@@ -1,5 +1,6 @@
 // Saves a checkpoint, with its tokenizer, as one file that opens at once.
 #include <gatefold/analysis.hpp>
+#include <iostream>
 
 #include "program.hpp"
 
@@ -12,6 +13,8 @@ std::vector<std::vector<gf::Token>> samples_of(const gf::Tokenizer& tokenizer, c
   const std::vector<gf::Token> whole = tokenizer.encode(text);
   const std::vector<gf::Token> plain = tokenizer.encode(text, {.add_special_tokens = false});
   if (plain.empty()) throw gf::InputError(utf8_of(path) + ": has no text to calibrate with");
+  if (plain.size() < 2048)
+    std::cerr << "pack: the text has only " << plain.size() << " tokens, so the calibration will gain little\n";
   const auto first = std::search(whole.begin(), whole.end(), plain.begin(), plain.end());
   const auto last = first == whole.end() ? first : first + std::ssize(plain);
   const std::size_t special = whole.size() - static_cast<std::size_t>(last - first);

@@ -71,7 +71,7 @@ int Program::run(int argc, char** argv, const std::function<void()>& body) {
   try {
     flags.parse(argc, flags.ensure_utf8(argv));
     check_outputs({});
-    if (pin_ || numa_) pinned_ = make_pinned_pool(threads_);
+    if (pin_ || numa_) pool_ = make_pinned_pool(threads_);
     body();
     if (watched_) watched_->save_timeline(timeline_);
     if (!std::cout.flush()) throw gf::FileError("cannot write to standard output");
@@ -104,7 +104,7 @@ gf::AnyModel Program::load(const std::filesystem::path& path, const std::string&
                            const gf::ExpertPlace& experts, const gf::Calibration& calibration) const {
   gf::LoadOptions options{
       .threads = threads_, .experts = experts, .progress = progress_bar("loading"), .calibration = calibration};
-  if (numa_) options.executor = pinned_.get();
+  if (numa_) options.executor = pool_.get();
   if (!weights.empty()) options.weights = gf::parse_format(weights);
   if (streams()) {
     gf::StreamOptions stream = stream_;
@@ -131,7 +131,8 @@ std::optional<gf::AnyModel> Program::load_baseline(const gf::AnyModel& model) co
   return load(baseline_.empty() ? folder_ : baseline_, baseline_weights_);
 }
 
-gf::AnyModel Program::load_draft_model(const std::filesystem::path& path) const {
+gf::AnyModel Program::load_draft_model(const std::filesystem::path& path) {
+  if (!pool_) pool_ = std::make_unique<gf::ThreadPool>(threads_);  // the two models take turns on the same threads
   Outputs files;
   files.reads_model(path);
   files.writes(timeline_);
@@ -160,7 +161,7 @@ gf::Tokenizer Program::tokenizer() const { return gf::Tokenizer(folder_); }
 gf::SessionOptions Program::session(std::optional<std::size_t> context) const {
   gf::SessionOptions options{.context = context == 0 ? 1 : context,
                              .threads = threads_,
-                             .executor = pinned_.get(),
+                             .executor = pool_.get(),
                              .cache = gf::parse_format(cache_),
                              .top_k = top_k_,
                              .simd = simd_};

@@ -41,7 +41,7 @@ class Program {
   [[nodiscard]] std::optional<gf::AnyModel> load_baseline(const gf::AnyModel& model) const;
 
   /// A second model, of any type and with all its experts in memory, in the format of --weights.
-  [[nodiscard]] gf::AnyModel load_draft_model(const std::filesystem::path& path) const;
+  [[nodiscard]] gf::AnyModel load_draft_model(const std::filesystem::path& path);
 
   [[nodiscard]] gf::Tokenizer tokenizer() const;
   [[nodiscard]] gf::SessionOptions session(std::optional<std::size_t> context = {}) const;
@@ -77,7 +77,7 @@ class Program {
   std::size_t threads_ = 0;
   bool pin_ = false;
   bool numa_ = false;
-  std::unique_ptr<gf::Executor> pinned_;
+  std::unique_ptr<gf::Executor> pool_;  // null if each session makes its own
   gf::StreamOptions stream_;
   std::filesystem::path predictor_ = "gates";
   std::string policy_ = "forecast";

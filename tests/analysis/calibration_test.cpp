@@ -2,6 +2,7 @@
 #include <doctest/doctest.h>
 
 #include <gatefold/analysis.hpp>
+#include <gatefold/offload.hpp>
 
 #include "support/families.hpp"
 #include "support/models.hpp"
@@ -101,6 +102,23 @@ TEST_CASE("a calibrated model is closer to the exact one, whatever the threads, 
   CHECK((experts.size() == 2 && experts[Format::q4] > 0 && experts[Format::q3] > 2 * experts[Format::q4]));
 }
 
+TEST_CASE_FIXTURE(ScratchFolder, "a calibrated file keeps its wider experts when its own format is asked for") {
+  const Calibration calibration = calibrate(open(checkpoint("granitemoe")), token_samples(2, 1));
+  const std::vector<Token> text = token_samples(1, 2)[0];
+  for (const Format format : {Format::q6, Format::q4, Format::q3}) {
+    INFO(name_of(format));
+    const AnyModel model = open(checkpoint("granitemoe"), {.weights = format, .calibration = calibration});
+    const std::filesystem::path file = path() / name_of(format);
+    save_packed(model, file);
+    CHECK(same_bits(run(open(file, {.weights = format}), text), run(model, text)));
+    CHECK(same_bits(run(open(file, {.weights = format, .experts = streamed({.memory = 1 << 20})}), text),
+                    run(model, text)));
+  }
+  for (const ParameterInfo& parameter : list_parameters(open(path() / "q6", {.weights = Format::q4}))) {
+    if (parameter.format && parameter.name.find("experts") != std::string::npos) CHECK(parameter.format == Format::q4);
+  }
+}
+
 TEST_CASE_FIXTURE(ScratchFolder, "a calibration that cannot apply is refused") {
   const AnyModel model = open(checkpoint("granitemoe"));
   const auto samples = token_samples(1, 1);
@@ -117,5 +135,5 @@ TEST_CASE_FIXTURE(ScratchFolder, "a calibration that cannot apply is refused") {
   CHECK_REFUSED(InputError, "q6, q4 or q3", load_as(checkpoint("granitemoe"), Format::q8));
   CHECK_REFUSED(MismatchError, "of another model", load_as(checkpoint("llama"), Format::q4));
   save_packed(load_as(checkpoint("granitemoe"), Format::q6), path() / "rounded");
-  CHECK_REFUSED(MismatchError, "in q6 already", load_as(path() / "rounded", Format::q6));
+  CHECK_REFUSED(MismatchError, "quantised already", load_as(path() / "rounded", Format::q6));
 }

@@ -318,6 +318,11 @@ TEST_CASE("a draft model may differ in its padding and its context, but not in i
   };
   CHECK(answer(large, drafter_of(small, tokenizer)) == answer(large, nullptr));
   CHECK(answer(small, drafter_of(large, tokenizer)) == answer(small, nullptr));
+  AnyModel broken = small;
+  auto norm = get_parameter(broken, "norm.weight");
+  norm.fill(NAN);
+  set_parameter(broken, "norm.weight", norm);
+  CHECK(answer(large, drafter_of(broken, tokenizer)) == answer(large, nullptr));
   CHECK_REFUSED(MismatchError, "another vocabulary: its token", drafter_of(small, Tokenizer(tokenizer_file("llama2"))));
   CHECK_REFUSED(InputError, "is an encoder", drafter_of(load_family(family("bert")), tokenizer));
   const AnyModel t5 = load_family(family("t5"));

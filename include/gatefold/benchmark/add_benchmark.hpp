@@ -29,7 +29,7 @@ struct BenchmarkOptions {
   /// no matrix that could be converted.
   std::vector<Format> formats{};
 
-  std::vector<std::size_t> threads{1, 0};  ///< 0 takes one for each core
+  std::vector<std::size_t> threads{1, 0};  ///< 0 takes one for each performance core
   std::size_t depth = 0;                   ///< the positions that are in the KV caches before each call
   std::size_t source = 64;                 ///< the rows that cross-attention reads
   SessionOptions session{};                ///< all but `threads`, `executor` and `context`

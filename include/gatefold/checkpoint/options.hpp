@@ -70,7 +70,7 @@ struct LoadOptions {
   /// Parameters may also take just a part of such a tensor.
   std::vector<std::string> ignore{};
 
-  std::size_t threads = 0;         ///< 0 takes one for each core
+  std::size_t threads = 0;         ///< 0 takes one for each performance core
   Executor* executor = nullptr;    ///< replaces those threads, and places the weights on its NUMA nodes
   ExpertPlace experts{};           ///< for `open`, `load` and `load_any` from a path
   Progress progress{};             ///< counts weights

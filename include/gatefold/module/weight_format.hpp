@@ -35,8 +35,16 @@ inline Format format_for(const Inventory& model, const Parameter& parameter, std
   return narrow && is_sensitive(model, parameter.name, true) ? Format::q6 : *wanted;
 }
 
-/// The same for a packed file. What it holds in the like format with a scale for each 32 weights stays as it is, since
-/// rounding again would only add to the error.
+/// What a calibration gives to the experts that matter most, in a model of q6, q4 or q3.
+constexpr Format widened(Format format) {
+  return format == Format::q3   ? Format::q4
+         : format == Format::q4 ? Format::q6
+         : format == Format::q6 ? Format::q8
+                                : format;
+}
+
+/// The same as `format_for`, for a packed file. What it holds in the like format with a scale for each 32 weights stays
+/// as it is, since rounding again would only add to the error.
 inline Format format_for_packed(const Inventory& model, const Parameter& parameter, std::optional<Format> wanted,
                                 Format own) {
   for (const auto& [spans, blocks] :

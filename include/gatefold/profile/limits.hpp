@@ -31,7 +31,7 @@ struct MachineLimits {
 
 /// What `measure_limits` measures.
 struct LimitOptions {
-  std::size_t threads = 0;  ///< 0 takes one for each core
+  std::size_t threads = 0;  ///< 0 takes one for each performance core
 
   /// The threads read so many bytes over and over, each its share. Choose a size that fits a cache to get its rate.
   std::size_t bytes = std::size_t{1} << 31U;

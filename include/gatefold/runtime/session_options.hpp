@@ -31,7 +31,8 @@ struct SessionOptions {
   /// An encoder, and a model whose routers have a capacity, take a call's sequence in one pass, however long.
   std::size_t chunk = 512;
 
-  /// The threads of the session's own pool. 0 takes one for each core, and 1 runs on the caller's thread alone.
+  /// The threads of the session's own pool. 0 takes one for each performance core, and 1 runs on the caller's thread
+  /// alone.
   std::size_t threads = 0;
 
   /// Runs the work in place of such a pool. It must outlive the session.

@@ -43,6 +43,7 @@ class DraftModel {
       const std::size_t kept = rewind_to(context.tokens.first(context.tokens.size() - 1));  // the last gives logits
       const auto rows = session_.forward(context.tokens.subspan(kept), {.stop = context.stop});
       const std::span<const float> logits(rows.data(), shared);
+      if (!std::ranges::all_of(logits, [](float logit) { return is_finite(logit); })) return std::nullopt;
       const Token token = context.sampler.sample(logits, context.tokens, context.tokens.size());
       return Draft{token, probability(logits, token)};
     } catch (const ContextFullError&) {
@@ -87,8 +88,8 @@ class DraftModel {
 }  // namespace detail
 
 /// Returns a `Drafter` that takes its guesses from a smaller model, and takes that model's session over. The model must
-/// outlive the drafter. Copies share the session, so only one thread at a time may use them. Once the session's context
-/// is full, it gives no drafts.
+/// outlive the drafter. Copies share the session, so only one thread at a time may use them. It gives no drafts
+/// once the session's context is full, or where a logit is not finite.
 ///
 /// Throws `MismatchError` unless the ids that both tokenizers have stand for the same text, and `InputError` if the
 /// model is an encoder.

@@ -11,6 +11,7 @@
 
 #include "../../checkpoint/options.hpp"
 #include "../../module/fill.hpp"
+#include "../../module/weight_format.hpp"
 #include "feedback.hpp"
 #include "recorder.hpp"
 
@@ -31,8 +32,8 @@ class CalibratedRounding final : public Rounding {
     for (const Fill* fill : matrices) static_cast<void>(record_of(*fill));
     if (matrices.size() < records_.size()) {
       fail<MismatchError>("the calibration is for ", records_.size(), " matrices, but ", matrices.size(),
-                          " are to be rounded; either it is of another model, or the file is in ", name_of(wanted),
-                          " already");
+                          " are to be rounded: it is of another model, or the file is quantised already; calibrate the "
+                          "original checkpoint");
     }
     promote_experts(matrices, wanted);
     for (Fill* fill : matrices) {
@@ -68,7 +69,7 @@ class CalibratedRounding final : public Rounding {
     std::size_t room = 0;
     for (const Fill* fill : fills)
       room += fill->bytes() / 10;  // on Granite in q4, that takes 29% off the KL divergence
-    const Format wider = wanted == Format::q3 ? Format::q4 : wanted == Format::q4 ? Format::q6 : Format::q8;
+    const Format wider = widened(wanted);
     for (Fill* fill : fills) {
       const std::size_t more = fill->target->bytes(wider) - fill->bytes();
       if (more > room) break;
