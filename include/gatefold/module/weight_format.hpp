@@ -37,10 +37,8 @@ inline Format format_for(const Inventory& model, const Parameter& parameter, std
 
 /// What a calibration gives to the experts that matter most, in a model of q6, q4 or q3.
 constexpr Format widened(Format format) {
-  return format == Format::q3   ? Format::q4
-         : format == Format::q4 ? Format::q6
-         : format == Format::q6 ? Format::q8
-                                : format;
+  if (format == Format::q3) return Format::q4;
+  return format == Format::q4 ? Format::q6 : Format::q8;
 }
 
 /// The same as `format_for`, for a packed file. What it holds in the like format with a scale for each 32 weights stays

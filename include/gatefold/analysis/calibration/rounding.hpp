@@ -67,8 +67,7 @@ class CalibratedRounding final : public Rounding {
     std::sort(fills.begin(), fills.end(),
               [&](const Fill* a, const Fill* b) { return std::pair(worth(b), a) < std::pair(worth(a), b); });
     std::size_t room = 0;
-    for (const Fill* fill : fills)
-      room += fill->bytes() / 10;  // on Granite in q4, that takes 29% off the KL divergence
+    for (const Fill* fill : fills) room += fill->bytes() / 7;  // Granite in q4 then stays smaller than in Q4_K_M
     const Format wider = widened(wanted);
     for (Fill* fill : fills) {
       const std::size_t more = fill->target->bytes(wider) - fill->bytes();

@@ -159,7 +159,8 @@ class PackedModel {
 
     const Json& entries = file_.field("parameters", Type::object);
     // Experts that are one step wider than others in the wanted format come from a calibration, and stay as they are.
-    const std::optional<Format> calibrated = has_expert_in(options.weights, inventory) ? options.weights : std::nullopt;
+    const Format wanted = options.weights.value_or(Format::f32);
+    const bool keeps_wider = has_spans(wanted) && has_expert_in(wanted, inventory);
     std::vector<Fill> fills;
     std::size_t bytes = 0;
     for (const Parameter& target : inventory.parameters) {
@@ -170,7 +171,7 @@ class PackedModel {
       used.insert(target.name);
       const Json& entry = file_.field(entries, target.name, Type::object);
       const auto [stored, in_panels] = find(target, entry);
-      const bool promoted = calibrated && target.is_expert_matrix() && stored.format == widened(*calibrated);
+      const bool promoted = keeps_wider && target.is_expert_matrix() && stored.format == widened(wanted);
       const Format format =
           promoted ? stored.format : format_for_packed(inventory, target, options.weights, stored.format);
 
@@ -207,12 +208,12 @@ class PackedModel {
     return file_.field(object, key, Type::string).get<std::string>();
   }
 
-  [[nodiscard]] bool has_expert_in(std::optional<Format> format, const Inventory& inventory) const {
+  [[nodiscard]] bool has_expert_in(Format format, const Inventory& inventory) const {
     const Json& entries = file_.field("parameters", Type::object);
-    return format && std::ranges::any_of(inventory.parameters, [&](const Parameter& target) {
-             return target.is_expert_matrix() && entries.contains(target.name) &&
-                    text(file_.field(entries, target.name, Type::object), "format") == stored_name_of(*format);
-           });
+    return std::ranges::any_of(inventory.parameters, [&](const Parameter& target) {
+      return target.is_expert_matrix() && entries.contains(target.name) &&
+             text(file_.field(entries, target.name, Type::object), "format") == stored_name_of(format);
+    });
   }
 
   [[nodiscard]] Fill copying(const Parameter& target, const MatrixData& stored) const {
