@@ -41,13 +41,14 @@ struct Echo {
 };
 
 template <bool WholeCalls>
-AnyModel echoing_model() {
+AnyModel echoing_model(bool gives_nan = false) {
   Attention<16, Heads{.query = 2, .kv = 1, .width = 8}> attention;
   attention.mask.window = 5;
   Decoder<Embedding<50, 16>, Repeat<dynamic, AnyLayer>, RMSNorm<16>> model;
   model.layers = {3, Echo<WholeCalls>()};
   *std::next(model.layers.begin()) = attention;
   seed(model, 1);
+  if (gives_nan) model.norm.weight.fill(NAN);
   return AnyModel(std::move(model));
 }
 
@@ -318,10 +319,7 @@ TEST_CASE("a draft model may differ in its padding and its context, but not in i
   };
   CHECK(answer(large, drafter_of(small, tokenizer)) == answer(large, nullptr));
   CHECK(answer(small, drafter_of(large, tokenizer)) == answer(small, nullptr));
-  AnyModel broken = small;
-  auto norm = get_parameter(broken, "norm.weight");
-  norm.fill(NAN);
-  set_parameter(broken, "norm.weight", norm);
+  const AnyModel broken = echoing_model<false>(true);
   CHECK(answer(large, drafter_of(broken, tokenizer)) == answer(large, nullptr));
   CHECK_REFUSED(MismatchError, "another vocabulary: its token", drafter_of(small, Tokenizer(tokenizer_file("llama2"))));
   CHECK_REFUSED(InputError, "is an encoder", drafter_of(load_family(family("bert")), tokenizer));
