@@ -48,7 +48,9 @@ AnyModel echoing_model(bool gives_nan = false) {
   model.layers = {3, Echo<WholeCalls>()};
   *std::next(model.layers.begin()) = attention;
   seed(model, 1);
-  if (gives_nan) model.norm.weight.fill(NAN);
+  Tensor<float, 16> nans;
+  nans.fill(NAN);
+  if (gives_nan) set_parameter(model, "norm.weight", nans);
   return AnyModel(std::move(model));
 }
 
