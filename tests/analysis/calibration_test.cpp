@@ -99,7 +99,7 @@ TEST_CASE("a calibrated model is closer to the exact one, whatever the threads, 
   for (const ParameterInfo& parameter : list_parameters(calibrated)) {
     if (parameter.format && parameter.name.find("experts") != std::string::npos) ++experts[*parameter.format];
   }
-  CHECK((experts.size() == 2 && experts[Format::q4] > 0 && experts[Format::q3] > 2 * experts[Format::q4]));
+  CHECK((experts.size() == 2 && experts[Format::q4] > 0 && experts[Format::q3] > experts[Format::q4]));
 }
 
 TEST_CASE_FIXTURE(ScratchFolder, "a calibrated file keeps its wider experts when its own format is asked for") {

@@ -72,7 +72,8 @@ TEST_CASE("in a large vocabulary, a draw lands where sorting in f64 puts it") {
     for (float& logit : logits) logit = shape();
     std::vector<std::size_t> order(logits.size());
     std::iota(order.begin(), order.end(), 0);
-    std::ranges::stable_sort(order, [&](std::size_t a, std::size_t b) { return logits[a] > logits[b]; });
+    std::ranges::sort(order,
+                      [&](std::size_t a, std::size_t b) { return std::pair(logits[a], b) > std::pair(logits[b], a); });
     for (const Sampling& sampling : {Sampling{.temperature = 0.7, .top_p = 0.9123, .seed = 1},
                                      {.temperature = 3, .top_p = 0.9871, .min_p = 0.6, .seed = 2},
                                      {.temperature = 1, .top_k = 20, .top_p = 0.912, .seed = 3},
