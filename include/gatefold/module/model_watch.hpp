@@ -31,6 +31,7 @@ class ModelWatch {
   [[nodiscard]] bool surely_holds() const {
     if (watches_.empty()) [[unlikely]]
       return tensor_ == nullptr;
+    // NOLINTNEXTLINE(readability-use-anyofallof): a plain loop is inlined into every step
     for (const MoveDetector::Watch& one : watches_) {
       if (!one.holds()) [[unlikely]]
         return false;

@@ -123,8 +123,8 @@ class Step {
   /// may have a `State`.
   template <std::size_t Out, std::size_t In, class Body>
   FixedRow<Out> through_pass(const FixedRow<In>& x, const Body& body) const {
-    // NOLINTNEXTLINE(readability-non-const-parameter): the body writes through it
     return with_pass<Out>(
+        // NOLINTNEXTLINE(readability-non-const-parameter): the body writes through it
         x, [body](const float* in, float* out, Pass pass) { body(Input<In>(in, 1), Output<Out>(out, 1), pass); });
   }
 

@@ -37,11 +37,11 @@ struct NetworkPair {
              map.matrix->memory && map.inputs() == in && map.outputs() == out &&
              (map.bias.rows == 0 || map.bias.width == out);
     };
-    for (const FeedForward& own : networks) {
-      if (!is_plain(own.up, Width, Hidden) || !is_plain(own.down, Hidden, Width)) return false;
-      if (is_gated() ? !is_plain(own.gate, Width, Hidden) : own.gate.matrix != nullptr) return false;
-    }
-    return true;
+    const auto is_fit = [&](const FeedForward& own) {
+      return is_plain(own.up, Width, Hidden) && is_plain(own.down, Hidden, Width) &&
+             (is_gated() ? is_plain(own.gate, Width, Hidden) : own.gate.matrix == nullptr);
+    };
+    return is_fit(networks[0]) && is_fit(networks[1]);
   }
 
   [[nodiscard]] std::array<FixedRow<Width>, 2> operator()(const FixedRow<Width>& x) const {

@@ -29,7 +29,8 @@ struct VectorSpans {
 
   /// The last two tiles share their tokens, as a small one does less work for each load.
   static std::size_t next_tokens(std::size_t left) {
-    return left <= max_tokens ? left : left < max_tokens + 4 ? left - 4 : max_tokens;
+    if (left <= max_tokens) return left;
+    return left < max_tokens + 4 ? left - 4 : max_tokens;
   }
 
   static std::size_t passes(std::size_t tokens) {

@@ -24,7 +24,8 @@ class SpanStreams {
   /// For the panels that begin at `rows`.
   template <bool Once>
   static void run_panels(const Product& product, const std::size_t* rows, std::size_t count) {
-    constexpr std::size_t lead = max_streams > 1 ? 0 : Once ? 6144 : prefetch_distance<A>;
+    constexpr std::size_t distance = Once ? 6144 : prefetch_distance<A>;  // the former is tuned for Zen 5
+    constexpr std::size_t lead = max_streams == 1 ? distance : 0;
     const std::size_t streams = max_streams == 1 ? 1 : count;  // a constant lets the sums stay in registers
     const InputSpan* inputs[Tokens];
     for (std::size_t t = 0; t < Tokens; ++t)

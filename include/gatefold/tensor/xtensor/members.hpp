@@ -47,11 +47,13 @@ class TensorMembers {
   [[nodiscard]] const Strides& strides_impl() const noexcept { return strides_; }
   [[nodiscard]] const Strides& backstrides_impl() const noexcept { return backstrides_; }
 
+  // NOLINTBEGIN(readability-identifier-naming): they are the private members of both classes
   Storage storage_;
   Shape shape_{};
   Strides strides_{};
   Strides backstrides_{};
   ViewOrigin origin_;
+  // NOLINTEND(readability-identifier-naming)
 };
 
 }  // namespace gatefold::detail::bases

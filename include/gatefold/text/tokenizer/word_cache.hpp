@@ -67,7 +67,10 @@ class WordCache {
     }
     const auto label = static_cast<std::uint16_t>((size << 8U) | stage);
     const auto set = static_cast<std::uint16_t>((mix(mix(front + label) ^ back) >> 48U) & set_mask_);
+#ifdef __GNUC__
     __builtin_prefetch(&sets_[set]);
+#endif
+    // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): the label holds the size
     return {front, back, rest.data(), label, set};
   }
 
