@@ -44,7 +44,7 @@ struct Workload {
   const PeakLoops loops = peak_loops();
   ThreadPool pool(threads);
   if (limits.f32 == 0) limits = measure_peaks(loops, pool);
-  limits.read = measure_reading(loops, pool, bytes);
+  limits.read = measure_reading(loops, pool, memory_to_read(pool, bytes));
   known.push_back({{threads, bytes}, limits});
   return limits;
 }

@@ -96,12 +96,17 @@ namespace detail {
   return best;
 }
 
-/// The best of one stream a thread, with and without prefetching, and of three.
-[[gnu::cold]] inline double measure_reading(const PeakLoops& loops, Executor& threads, std::size_t bytes) {
+/// About so many bytes, in whole pages for each thread.
+[[gnu::cold]] inline Buffer memory_to_read(const Executor& threads, std::size_t bytes) {
   constexpr std::size_t page = 4096;
-  const std::size_t each = std::max(page, bytes / threads.workers() / page * page);
-  const Buffer memory(each * threads.workers());
+  Buffer memory(std::max(page, bytes / threads.workers() / page * page) * threads.workers());
   memory.commit();
+  return memory;
+}
+
+/// The best of one stream a thread, with and without prefetching, and of three.
+[[gnu::cold]] inline double measure_reading(const PeakLoops& loops, Executor& threads, const Buffer& memory) {
+  const std::size_t each = memory.size() / threads.workers();
   double best = 0;
   const std::pair<ReadLoop, std::size_t> ways[] = {
       {loops.read, 0}, {loops.read_ahead, 1024}, {loops.read_ahead, 4096}, {loops.read_once, 6144}};
@@ -130,7 +135,7 @@ inline MachineLimits measure_limits(const LimitOptions& options = {}) {
     fail<InputError>("the bytes to read must be from 1 to 2^40, not ", options.bytes);
   ThreadPool threads(options.threads);
   MachineLimits limits = detail::measure_peaks(loops, threads);
-  limits.read = detail::measure_reading(loops, threads, options.bytes);
+  limits.read = detail::measure_reading(loops, threads, detail::memory_to_read(threads, options.bytes));
   return limits;
 }
 
