@@ -38,10 +38,10 @@ class PredictorFile {
   }
 
  private:
-  /// Eight bits lose no recall, and are the fastest to read.
+  /// Eight bits are the fastest to read. With a scale for each 32 weights they lose no recall; with that of q8 they do.
   void fill(const Parameter& target) const {
     const StoredTensor& stored = file_.tensor(target.name, target.shape);
-    const Fill values{&target, Format::q8, [&](std::size_t first, std::size_t count, float* out) {
+    const Fill values{&target, Format::q8_32, [&](std::size_t first, std::size_t count, float* out) {
                         file_.files().read(stored, first * target.columns(), std::span(out, count * target.columns()));
                       }};
     InlineExecutor executor;
