@@ -38,10 +38,9 @@ class PredictorFile {
   }
 
  private:
-  /// Eight bits are the fastest to read. With a scale for each 32 weights they lose no recall; with that of q8 they do.
-  void fill(const Parameter& target) const {
+  void fill(const Parameter& target, Format format = Format::q8_32) const {
     const StoredTensor& stored = file_.tensor(target.name, target.shape);
-    const Fill values{&target, Format::q8_32, [&](std::size_t first, std::size_t count, float* out) {
+    const Fill values{&target, format, [&](std::size_t first, std::size_t count, float* out) {
                         file_.files().read(stored, first * target.columns(), std::span(out, count * target.columns()));
                       }};
     InlineExecutor executor;
@@ -52,9 +51,10 @@ class PredictorFile {
     }
   }
 
-  [[nodiscard]] PathPredictor::End affine(const std::string& name, std::size_t rows, std::size_t columns) const {
+  [[nodiscard]] PathPredictor::End affine(const std::string& name, std::size_t rows, std::size_t columns,
+                                          Format format = Format::q8_32) const {
     MatrixData weight{.rows = rows, .columns = columns, .precise = false, .memory = {}};
-    fill({.name = name + ".weight", .shape = {rows, columns}, .matrix = &weight});
+    fill({.name = name + ".weight", .shape = {rows, columns}, .matrix = &weight}, format);
     return {std::move(weight), file_.values<float>(file_.tensor(name + ".bias", std::array{rows}))};
   }
 
@@ -65,7 +65,8 @@ class PredictorFile {
            to < std::min(gates.size(), from + 1 + LinearPredictor::max_reach) && gates[from].weight.memory; ++to) {
         const std::string name = concat("from.", from, ".to.", to);
         if (file_.files().find(name + ".weight") == nullptr) break;
-        auto [weight, bias] = affine(name, gates[to].experts, gates[from].width());
+        // In the file's own format: 8 bits would lose all the recall that the fit has gained.
+        auto [weight, bias] = affine(name, gates[to].experts, gates[from].width(), Format::bf16);
         maps[from].push_back({std::move(weight), std::move(bias), {}});
       }
     }
