@@ -1,6 +1,7 @@
 // Predictors against PyTorch's, traces against the model, and replays against a search of all evictions.
 #include <doctest/doctest.h>
 
+#include <cstring>
 #include <gatefold/io/safetensors_writer.hpp>
 #include <gatefold/offload.hpp>
 #include <gatefold/offload/predictor_file.hpp>
@@ -119,6 +120,28 @@ TEST_CASE("the own gates and a fitted predictor have PyTorch's recall") {
     CHECK(std::abs(2.0 * static_cast<double>(counted.foreseen) / static_cast<double>(counted.uses) - expected(fitted)) <
           0.008);
   }
+}
+
+TEST_CASE("a linear predictor loses no recall to a column of large weights") {
+  const Streamed cache;
+  std::string bytes = detail::read_file(stored("linear-1"));
+  std::uint64_t length = 0;
+  std::memcpy(&length, bytes.data(), sizeof length);
+  const detail::Json entry = detail::Json::parse(bytes.substr(8, length)).at("from.0.to.1.weight");
+  REQUIRE(entry.at("dtype").get<std::string>() == "BF16");
+  const auto first = 8 + length + entry.at("data_offsets").at(0).get<std::size_t>();
+  const auto shape = entry.at("shape").get<std::vector<std::size_t>>();
+  // The same weight for all experts changes no ranking.
+  const auto foreseen_with = [&](float common, const char* name) {
+    const auto value = detail::Bf16::from(common);
+    for (std::size_t row = 0; row < shape[0]; ++row) std::memcpy(&bytes[first + 2 * row * shape[1]], &value, 2);
+    std::ofstream(cache.path() / name, std::ios::binary) << bytes;
+    const AnyModel model = cache.open(cache.path() / name);
+    Session session{model, {.threads = 1}};
+    for (const Token token : integers(stored("trace-1"), "tokens")) session.forward({token});
+    return static_cast<double>(ExpertStream(model).counters().foreseen);
+  };
+  CHECK(std::abs(foreseen_with(512, "large") - foreseen_with(0, "none")) <= 2);  // near ties may flip
 }
 
 TEST_CASE("the path predictor gives PyTorch's chances, step by step and through a rewind") {

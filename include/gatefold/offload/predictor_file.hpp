@@ -1,6 +1,7 @@
 // Loads a trained predictor, for the model that it was made for.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <filesystem>
@@ -10,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "../core/finite.hpp"
 #include "../io/versioned_tensors.hpp"
 #include "../module/fill.hpp"
 #include "../module/walk.hpp"
@@ -41,7 +43,10 @@ class PredictorFile {
   void fill(const Parameter& target, Format format = Format::q8_32) const {
     const StoredTensor& stored = file_.tensor(target.name, target.shape);
     const Fill values{&target, format, [&](std::size_t first, std::size_t count, float* out) {
-                        file_.files().read(stored, first * target.columns(), std::span(out, count * target.columns()));
+                        const std::span rows(out, count * target.columns());
+                        file_.files().read(stored, first * target.columns(), rows);
+                        if (!std::ranges::all_of(rows, [](float value) { return is_finite(value); }))
+                          fail<InputError>("the parameter ", target.name, " has a value that is not finite");
                       }};
     InlineExecutor executor;
     try {
