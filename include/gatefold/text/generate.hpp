@@ -129,6 +129,12 @@ class AnswerTokens {
 
   [[nodiscard]] Sampler& sampler() { return sampler_; }
 
+  /// Does the sampling of the next `draw`, on any thread. A filter is the user's code, so that case is left to `draw`.
+  void sample_ahead(const Runner& session, std::span<const float> logits) {
+    if (goes_on() && session.room() != 0 && !options_->filter)
+      sampled_ = sampler_.sample(logits, session.tokens(), session.position());
+  }
+
   /// Draws the token that follows the session's, and adds it to `result`, unless the session has no room for it.
   /// `on_token` gets any but an end token, and returns whether to go on.
   std::optional<Token> draw(const Runner& session, std::span<float> logits,
@@ -140,7 +146,8 @@ class AnswerTokens {
     std::vector<float> own;
     if (options_->log_probabilities) own.assign(logits.begin(), logits.end());
     if (options_->filter) options_->filter(logits, result.tokens);
-    const Token token = sampler_.sample(logits, session.tokens(), session.position());
+    const Token ahead = std::exchange(sampled_, -1);
+    const Token token = ahead >= 0 ? ahead : sampler_.sample(logits, session.tokens(), session.position());
     if (options_->log_probabilities)
       result.log_probabilities.push_back(score_tokens(own, token, *options_->log_probabilities));
     result.tokens.push_back(token);
@@ -157,6 +164,7 @@ class AnswerTokens {
   Sampler sampler_;
   std::size_t max_tokens_;
   std::vector<Token> ends_;
+  Token sampled_ = -1;  // by `sample_ahead`, unless it is negative
 };
 
 /// A model's vocabulary is often padded beyond the tokenizer's, with ids that have no text.

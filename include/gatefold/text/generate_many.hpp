@@ -76,6 +76,7 @@ class ManyAnswers {
       while (begun_ < prompts_.size() && active_.size() < many_.at_once) begin_next(listen);
       auto logits = forward();
       const std::size_t width = logits.shape()[1];
+      sample_ahead(logits.data(), width);
       for (float* row = logits.data(); Active & one : active_) {
         const std::span<float> own(std::exchange(row, row + width), width);
         if (one.answer.goes_on())
@@ -127,6 +128,16 @@ class ManyAnswers {
     between_passes();
     const auto after_pass = [this](std::size_t /*done*/, std::size_t /*total*/) { between_passes(); };
     return batch_.forward(steps, {.progress = after_pass, .stop = shared_.stop});
+  }
+
+  /// Samples the answers side by side, on the batch's threads.
+  void sample_ahead(const float* logits, std::size_t width) {
+    std::vector<Active*> all;
+    all.reserve(active_.size());
+    for (Active& one : active_) all.push_back(&one);
+    all.front()->session.runner().work().run(all.size(), [&](std::size_t at, std::size_t /*worker*/) {
+      all[at]->answer.sample_ahead(all[at]->session.runner(), {logits + at * width, width});
+    });
   }
 
   /// Serves each prompt's own progress callback and stop token.
