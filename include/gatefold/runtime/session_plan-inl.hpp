@@ -9,6 +9,7 @@
 #include "../core/error.hpp"
 #include "../core/inline.hpp"
 #include "../core/system.hpp"
+#include "../core/system_cpus.hpp"
 #include "checkpointed_state.hpp"
 #include "session_plan.hpp"  // NOLINT(misc-header-include-cycle): so that this file compiles alone
 
