@@ -5,6 +5,7 @@
 //
 #include "io.hpp"
 #include "models/common/decoder_family.hpp"
+#include "models/common/mixers.hpp"
 #include "models/common/sigmoid_experts.hpp"
 //
 #include "core/end_headers.inc"

@@ -78,7 +78,8 @@ TEST_CASE("the highest and lowest levels do not saturate with the largest inputs
     for (std::size_t column = 0; column < 256; ++column) inputs.push_back(1e20F * (column % 2 == 0 ? even : odd));
   }
   for (const Format format : formats_from(Format::q8_0)) {
-    for (const int level : {format == Format::mxfp4 ? 7 : 0, 255}) {  // mxfp4's 0 is zero, and its 7 the largest
+    for (const int level :
+         {format == Format::mxfp4 || format == Format::nvfp4 ? 7 : 0, 255}) {  // FP4's 0 is zero, and its 7 the largest
       const Packed packed = Packed::of_random_bits(format, 9, 256, level);
       on_each_path([&](const Kernels& kernels) { packed.check_product(kernels, inputs); });
     }

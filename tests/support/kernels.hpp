@@ -47,6 +47,16 @@ struct Packed {
     }
   }
 
+  /// With a `level`, it takes an entry whose digits are as large as can be.
+  static detail::CodebookFields random_fields(const detail::Codebook& book, const auto& draw, int level) {
+    detail::CodebookFields fields{};
+    for (std::uint16_t& index : fields.indices)
+      index = static_cast<std::uint16_t>((level < 0 ? draw() : book.size - 1) % book.size);
+    for (std::uint8_t& scale : fields.scales) scale = static_cast<std::uint8_t>(draw() % (1U << book.scale_bits));
+    fields.signs = level < 0 ? draw() : static_cast<std::uint32_t>(level) * 0x01010101U;
+    return fields;
+  }
+
   /// Every stored bit is random, within the ranges of GGUF. With `level`, all levels are that, as far as it fits.
   static Packed of_random_bits(Format format, std::size_t rows, std::size_t columns, int level = -1) {
     using namespace detail;
@@ -61,9 +71,14 @@ struct Packed {
         for (F16& step : block.steps) step = index % span_blocks == 0 ? half() : step;
         for (std::uint32_t& quad : block.quads) {
           quad = (level < 0 ? draw() : static_cast<std::uint32_t>(level) * 0x01010101U) & byte_mask(coding.bits);
+          if (coding.trits) quad &= ~(quad >> 1U & byte_mask(1));  // 3 becomes 2
         }
+        block.wide_step = 0.37F;
+        if (coding.codebook.size != 0) block.fields = random_fields(coding.codebook, draw, level);
         for (std::size_t at = 0; at < 4; ++at) {
-          const std::uint32_t byte = coding.scales == Scales::exponent ? 124 + draw() % 8 : draw() % 256;
+          const std::uint32_t byte = coding.scales == Scales::exponent
+                                         ? 124 + draw() % 8
+                                         : draw() % (coding.scales == Scales::e4m3 ? 127 : 256);
           block.factors[at / 2][at % 2] = coding.scales == Scales::f16 ? half().bits : static_cast<std::uint16_t>(byte);
         }
         put_block(coding, packed.panel_of(row), row % panel_rows, index, block);

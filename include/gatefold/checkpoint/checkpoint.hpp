@@ -27,7 +27,8 @@ namespace gatefold::detail {
 
 inline bool same_values(const TensorFiles& files, const StoredTensor& a, const StoredTensor& b) {
   if (a.shape != b.shape) return false;
-  constexpr std::size_t piece = std::size_t{1} << 16U;
+  const std::size_t piece =
+      round_up(std::size_t{1} << 16U, a.shape.empty() ? 1 : std::max<std::size_t>(a.shape.back(), 1));  // whole rows
   std::vector<float> from_a;
   std::vector<float> from_b;
   for (std::size_t first = 0; first < a.elements && from_a == from_b; first += piece) {
@@ -56,15 +57,26 @@ struct CheckpointParts {
   std::string sentence = read_sentence_files(folder);  // they may say that the model is elsewhere
   Config config = read_config(file_of(folder, "config.json"));
   const Family& family = family_of(config, families);
+  config = text_config_of(config, family);
   ExpectedModel expected(config, family, {});  // a family or a setting that we lack is the cause to name, not its files
   if (config.find("transformers_weights") != nullptr) config.unsupported("transformers_weights");
   const auto file = folder / "generation_config.json";
   TensorFiles files(folder);
-  files.join_mxfp4();
+  files.join_scales(fp8_tile_of(config));
   Config generation = is_present(file) ? read_config(file) : Config(generation_keys_of(config), config.subject());
   if (!expected.model.generates()) add_tokenizer_length(sentence, folder);
   return {std::move(config), &family, std::move(expected), std::move(generation),
           std::move(files),  false,   std::move(sentence), read_chat_files(folder)};
+}
+
+/// An encoder's pooling, as sentence-transformers' files would say it.
+[[gnu::cold]] inline std::string gguf_pooling(GgufConfig& file) {
+  constexpr const char* modes[] = {"mean", "cls", "lasttoken"};
+  const std::size_t type = file.size_or("pooling_type", 0);
+  if (type == 0 || type > std::size(modes)) return "";
+  Json files;
+  files[usual_pooling_file]["pooling_mode"] = modes[type - 1];
+  return files.dump();
 }
 
 [[gnu::cold]] inline CheckpointParts open_gguf(const std::filesystem::path& path, std::span<const Family> families) {
@@ -73,13 +85,18 @@ struct CheckpointParts {
   GgufConfig said(std::move(gguf.metadata), gguf.tensors, shown(path), families);
   Config config(std::move(said.config), shown(path));
   ExpectedModel expected(config, said.family(), {});
+  join_gguf_scales(gguf.tensors, [&](const std::string& tensor) {
+    return std::ranges::any_of(expected.gguf_names,
+                               [&](const TensorName& name) { return matches(name.tensor, tensor); });
+  });
+  std::string sentence = expected.model.generates() ? "" : gguf_pooling(said);
   return {std::move(config),
           &said.family(),
           std::move(expected),
           Config(gguf_sampling(said.keys()), shown(path)),
           TensorFiles(std::move(gguf.tensors)),
           true,
-          "",
+          std::move(sentence),
           std::move(chat)};
 }
 

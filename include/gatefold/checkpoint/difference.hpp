@@ -25,10 +25,11 @@ namespace gatefold::detail {
     const std::size_t rank = 2 * depth + (in_type == "absent" || in_file == "absent" ? 1 : 0);
     if (rank >= best || is_exempt(name)) return;
     best = rank;
-    text =
-        concat(name.empty() ? "the model" : excerpt(name), " is ", in_type, " in the type, but ",
-               in_file.empty() ? "a layer of the user's own" : excerpt(in_file), " in ", place,
-               name.ends_with("activation") ? " (0 is relu, 1 silu, 2 gelu, 3 gelu_tanh, 4 tanh and 5 sigmoid)" : "");
+    text = concat(name.empty() ? "the model" : excerpt(name), " is ", in_type, " in the type, but ",
+                  in_file.empty() ? "a layer of the user's own" : excerpt(in_file), " in ", place,
+                  name.ends_with("activation")
+                      ? " (0 is relu, 1 silu, 2 gelu, 3 gelu_tanh, 4 tanh, 5 sigmoid and 6 squared_relu)"
+                      : "");
   };
   for (const auto& [name, own] : type) {
     const auto stored = file.find(name);

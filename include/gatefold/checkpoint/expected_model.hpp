@@ -14,6 +14,7 @@
 
 #include "description.hpp"
 #include "difference.hpp"
+#include "hf/quantization.hpp"
 #include "names.hpp"
 
 namespace gatefold::detail {
@@ -29,7 +30,7 @@ namespace gatefold::detail {
   const std::string name = config.text("model_type", "");
   std::string known;
   for (const Family& family : families) {
-    if (family.name == name) return family;
+    if (family.name == name || (!name.empty() && family.text_model.type == name)) return family;
     known += concat(known.empty() ? "" : ", ", family.name);
   }
   if (name.empty()) config.refuse("model_type", concat("one of ", known));
@@ -50,17 +51,26 @@ namespace gatefold::detail {
   }
 }
 
+/// The config of a multimodal model's text model, with what the outer one says of it. Any other stays as it is.
+[[gnu::cold]] inline Config text_config_of(const Config& config, const Family& family) {
+  if (family.text_model.type.empty() || config.text("model_type", "") != family.name) return config;
+  Json text = config.object("text_config").json();
+  for (const char* key :
+       {"tie_word_embeddings", "eos_token_id", "quantization_config", "auto_map", "transformers_weights"}) {
+    if (config.find(key) != nullptr) text[key] = *config.find(key);
+  }
+  text.update(parse_json_object(family.text_model.overrides, "a family's overrides"));
+  text["model_type"] = family.text_model.type;
+  text["architectures"] = Json::array({family.architecture});
+  return {std::move(text), config.subject()};
+}
+
 /// Also refuses the keys that transformers acts on in every family, and that we lack.
 [[gnu::cold]] inline FamilyConfig family_config(const Config& config, const Family& family, ModelHints hints) {
   const Json defaults = defaults_of(family);
-  if (config.find("quantization_config") != nullptr &&
-      (!defaults.contains("quantization_config") ||
-       config.object("quantization_config").text("quant_method", "") != "mxfp4")) {
-    config.unsupported("quantization_config",
-                       "mxfp4 in a family that is published so; take the model in bf16, or as GGUF");
-  }
+  check_quantization(config, defaults.contains("quantization_config"));
   for (const char* key : {"configuration_files", "per_layer_config", "pruned_heads"}) {
-    if (config.find(key) != nullptr && !config.find(key)->empty()) config.unsupported(key);
+    if (config.find(key) != nullptr && !config.find(key)->empty() && !defaults.contains(key)) config.unsupported(key);
   }
   refuse_custom_code(config, family);
 

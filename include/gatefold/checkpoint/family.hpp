@@ -1,6 +1,7 @@
 // A family: all that loading and saving know of one `model_type`.
 #pragma once
 
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -27,10 +28,17 @@ struct BiasKey {
 
 /// How a family's GGUF files are read.
 struct GgufFamily {
-  std::string_view architecture{};      ///< `general.architecture`; empty if the family has no GGUF files
-  bool experts = false;                 ///< whether they have an `expert_count`, as two families can share a name
-  std::string_view defaults = "{}";     ///< config keys with what llama.cpp assumes where a file is silent, as JSON
-  void (*read)(GgufConfig&) = nullptr;  ///< turns the file's keys into those of config.json
+  std::string_view architecture{};        ///< `general.architecture`; empty if the family has no GGUF files
+  std::optional<bool> experts = false;    ///< whether they have an `expert_count`, if two families share a name
+  std::string_view defaults = "{}";       ///< config keys with what llama.cpp assumes where a file is silent, as JSON
+  void (*read)(GgufConfig&) = nullptr;    ///< turns the file's keys into those of config.json
+  std::string_view other_architecture{};  ///< a second name that its files may have
+};
+
+/// For a family whose `model_type` is that of a multimodal model, which loads as its text model.
+struct TextModel {
+  std::string_view type{};            ///< the `model_type` of its `text_config`, and of a text model alone
+  std::string_view overrides = "{}";  ///< keys of that config that the multimodal model sets otherwise, as JSON
 };
 
 /// To write one, include <gatefold/family.hpp>, and pass it in `LoadOptions::families`. Its texts must outlive it.
@@ -48,7 +56,8 @@ struct Family {
   void (*write_config)(ConfigWriter&) = nullptr;
   /// Whether `write_config` writes every size, so that a decoder from elsewhere can be saved as this family.
   bool saves_any_decoder = false;
-  GgufFamily gguf{};  ///< if it has such files
+  GgufFamily gguf{};       ///< if it has such files
+  TextModel text_model{};  ///< if it is multimodal
 };
 
 }  // namespace gatefold

@@ -17,6 +17,12 @@
 
 namespace gatefold {
 
+/// For a parameter whose values are stored in another form, such as a norm's weight less one.
+struct Conversion {
+  float (*load)(float stored) = nullptr;  ///< gives the parameter's value
+  float (*save)(float value) = nullptr;   ///< the reverse
+};
+
 /// Says which tensor holds a parameter, or which tensors hold those of a whole part: with `{"0", "input"}`, "0.weight"
 /// is "input.weight" and "0.bias" is "input.bias".
 ///
@@ -39,6 +45,10 @@ struct TensorName {
   /// If set, a number that is left over indexes no axis, but moves on by so many of the tensor's rows. With 0, all such
   /// parameters are copies of one tensor.
   std::optional<std::size_t> rows_apart{};
+  /// So many rows follow each other, and the next run begins `row_step` rows after this one did. That is for parameters
+  /// that take turns head by head.
+  std::size_t row_run = 1;
+  Conversion convert{};  ///< of each value
 };
 
 namespace detail {

@@ -41,7 +41,7 @@ struct TensorSlices {
     Element element = element_of(slices.front().parameter->format());
     std::size_t values = 0;
     for (const Slice& slice : slices) {
-      if (element_of(slice.parameter->format()) != element) element = Element::f32;
+      if (element_of(slice.parameter->format()) != element || slice.convert.save != nullptr) element = Element::f32;
       if (is_contiguous() && slice.base(shape) + slice.first_row * slice.columns() != values)
         refuse_gap(slice.tensor, values);
       values += slice.parameter->size();
@@ -66,6 +66,7 @@ struct TensorSlices {
         const std::size_t count = std::min(panel_rows, parameter.rows() - first);
         values.resize(count * parameter.columns());
         parameter.read(first, count, values.data());
+        convert(slice, values);
         writer.append(values);
       }
       if (!streamed) {
@@ -81,6 +82,10 @@ struct TensorSlices {
   }
 
  private:
+  static void convert(const Slice& slice, std::vector<float>& values) {
+    if (slice.convert.save != nullptr) std::transform(values.begin(), values.end(), values.begin(), slice.convert.save);
+  }
+
   /// Puts a parameter among the others of its matrix. All have as many values as the tensor, so no overlap means no
   /// gap.
   void place(const Slice& slice, std::vector<float>& matrix, std::vector<bool>& filled) const {
@@ -88,7 +93,8 @@ struct TensorSlices {
     const std::size_t columns = slice.columns();
     matrix.resize(shape[slice.leading.size()] * row_size);
     filled.resize(matrix.size());
-    const std::vector<float> values = slice.parameter->floats();
+    std::vector<float> values = slice.parameter->floats();
+    convert(slice, values);
     for (std::size_t at = 0; at < values.size(); ++at) {
       const std::size_t offset = slice.offset(at / columns, at % columns, row_size);
       if (filled[offset]) refuse_gap(slice.tensor, slice.base(shape) + offset);

@@ -31,6 +31,8 @@ struct Slice {
   bool transpose = false;
   Shape squeeze{};
   bool shared = false;  ///< other parameters have the same values
+  std::size_t row_run = 1;
+  Conversion convert{};
 
   [[nodiscard]] std::size_t rows() const { return parameter->shape.front(); }
   [[nodiscard]] std::size_t columns() const { return parameter->size() / rows(); }
@@ -38,7 +40,7 @@ struct Slice {
   /// The stored rows and columns that it spans, as {first row, end row, first column, end column}.
   [[nodiscard]] std::array<std::size_t, 4> extent() const {
     const std::size_t first = first_row / row_step * row_step;
-    const std::size_t end = first + rows() * row_step;
+    const std::size_t end = first + rows() / row_run * row_step;
     if (transpose) return {first_column, first_column + columns(), first, end};
     return {first, end, first_column, first_column + columns()};
   }
@@ -63,9 +65,13 @@ struct Slice {
     return !transpose && row_step == 1 && row_size(shape) == columns();
   }
 
+  [[nodiscard]] std::size_t stored_row(std::size_t row) const {
+    return first_row + row / row_run * row_step + row % row_run;
+  }
+
   /// Of one of its values, within that matrix.
   [[nodiscard]] std::size_t offset(std::size_t row, std::size_t column, std::size_t stored_row_size) const {
-    row = first_row + row * row_step;
+    row = stored_row(row);
     column += first_column;
     return transpose ? column * stored_row_size + row : row * stored_row_size + column;
   }
@@ -94,6 +100,11 @@ inline std::vector<Slice> slices_of(const Parameter& parameter, std::span<const 
     }
     slice.leading = std::move(match->numbers);
     slice.shared = name.rows_apart == 0U;
+    slice.row_run = name.row_run;
+    slice.convert = name.convert;
+    if (slice.rows() % name.row_run != 0 || slice.first_row % name.row_step + name.row_run > name.row_step)
+      fail<MismatchError>("the runs of ", name.row_run, " rows of ", parameter.name, " do not fit steps of ",
+                          name.row_step);
   }
   if (places.empty()) places.push_back({&parameter, parameter.name});
   return places;
@@ -104,9 +115,11 @@ inline std::vector<Slice> slices_of(const Parameter& parameter, std::span<const 
 [[gnu::cold]] inline std::optional<std::string> expand(TensorName name, const Inventory& model,
                                                        std::vector<TensorName>& out) {
   constexpr std::size_t largest = std::size_t{1} << 40U;  // so that no product overflows
-  if (name.row_step == 0 || name.row_step > 1024 || std::max(name.first_row, name.first_column) > largest ||
-      name.rows_apart > largest)
+  if (name.row_step == 0 || name.row_run == 0 || name.row_step > 1U << 20U ||
+      std::max(name.first_row, name.first_column) > largest || name.rows_apart > largest)
     fail<MismatchError>("the names put ", name.parameter, " into the tensor ", name.tensor, ", where it does not fit");
+  if ((name.convert.load == nullptr) != (name.convert.save == nullptr))
+    fail<InputError>("the conversion of ", name.parameter, " needs both its functions");
   const std::string pattern = name.parameter;
   const std::size_t open = pattern.find('{');
   const std::size_t close = pattern.find('}', open);
@@ -120,7 +133,7 @@ inline std::vector<Slice> slices_of(const Parameter& parameter, std::span<const 
     out.push_back(name);
     if (found == model.parameters.end()) return name.parameter;
     if (close == std::string::npos || end == close) return std::nullopt;
-    name.first_row += found->shape.front() * name.row_step;
+    name.first_row += found->shape.front() / name.row_run * name.row_step;
     first = pattern.find_first_not_of(' ', end + 1);
   }
 }
@@ -138,7 +151,7 @@ inline std::vector<Slice> slices_of(const Parameter& parameter, std::span<const 
     }
   }
   for (const TensorName& name : of_family) {
-    const bool plain = name.parameter.find('{') == std::string::npos && name.row_step == 1;
+    const bool plain = name.parameter.find('{') == std::string::npos && name.row_step == 1 && name.row_run == 1;
     plain ? all.push_back(name) : static_cast<void>(expand(name, model, all));
   }
   return all;

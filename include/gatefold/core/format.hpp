@@ -24,19 +24,29 @@ enum class Format : std::uint8_t {
   q6_32,  ///< likewise 6.5 bits
   q4_32,  ///< likewise 4.5 bits
 
-  q8_0,    ///< this and the rest are GGUF's types, which matrices keep from their file and cannot be converted to
-  q4_0,    ///< from GGUF
-  q4_1,    ///< from GGUF
-  q5_0,    ///< from GGUF
-  q5_1,    ///< from GGUF
-  q2_k,    ///< from GGUF
-  q3_k,    ///< from GGUF
-  q4_k,    ///< from GGUF
-  q5_k,    ///< from GGUF
-  q6_k,    ///< from GGUF
-  iq4_nl,  ///< from GGUF
-  iq4_xs,  ///< from GGUF
-  mxfp4,   ///< from GGUF
+  q8_0,     ///< this and the rest are GGUF's types, which matrices keep from their file and cannot be converted to
+  q4_0,     ///< from GGUF
+  q4_1,     ///< from GGUF
+  q5_0,     ///< from GGUF
+  q5_1,     ///< from GGUF
+  q2_k,     ///< from GGUF
+  q3_k,     ///< from GGUF
+  q4_k,     ///< from GGUF
+  q5_k,     ///< from GGUF
+  q6_k,     ///< from GGUF
+  iq4_nl,   ///< from GGUF
+  iq4_xs,   ///< from GGUF
+  mxfp4,    ///< from GGUF, or from safetensors
+  nvfp4,    ///< likewise
+  iq3_s,    ///< from GGUF
+  iq3_xxs,  ///< from GGUF
+  iq2_s,    ///< from GGUF
+  iq2_xs,   ///< from GGUF
+  iq2_xxs,  ///< from GGUF
+  iq1_m,    ///< from GGUF
+  iq1_s,    ///< from GGUF
+  tq2_0,    ///< from GGUF
+  tq1_0,    ///< from GGUF
 };
 
 /// Whether a matrix follows when its model is loaded as, or converted to, another format.
@@ -47,9 +57,10 @@ enum class Precision : std::uint8_t {
 
 namespace detail {
 
-inline constexpr std::array<std::string_view, 23> format_names{
-    "f32",  "f16",  "bf16", "q8",   "q6",   "q4",   "q3",   "q8_32", "q6_32",  "q4_32",  "q8_0", "q4_0",
-    "q4_1", "q5_0", "q5_1", "q2_k", "q3_k", "q4_k", "q5_k", "q6_k",  "iq4_nl", "iq4_xs", "mxfp4"};
+inline constexpr std::array<std::string_view, 33> format_names{
+    "f32",   "f16",   "bf16",  "q8",      "q6",    "q4",     "q3",      "q8_32", "q6_32", "q4_32",  "q8_0",
+    "q4_0",  "q4_1",  "q5_0",  "q5_1",    "q2_k",  "q3_k",   "q4_k",    "q5_k",  "q6_k",  "iq4_nl", "iq4_xs",
+    "mxfp4", "nvfp4", "iq3_s", "iq3_xxs", "iq2_s", "iq2_xs", "iq2_xxs", "iq1_m", "iq1_s", "tq2_0",  "tq1_0"};
 
 /// What stored files call a format. That never changes, whatever its name for users.
 constexpr std::string_view stored_name_of(Format format) {

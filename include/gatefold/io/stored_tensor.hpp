@@ -1,6 +1,7 @@
 // Describes a tensor in a file: its name, type, shape and offset.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -32,8 +33,13 @@ struct StoredTensor {
   /// Unless 0, each run of so many rows is stored with its two halves interleaved. Reading undoes that.
   std::size_t interleaved_rows = 0;
 
-  /// If set, this is MXFP4 as safetensors hold it: these bytes have two levels each, and that tensor the exponents.
-  std::shared_ptr<const StoredTensor> exponents;
+  /// If set, this is MXFP4 or NVFP4 as safetensors hold it: these bytes have two levels each, and that tensor a byte
+  /// for each group of them.
+  std::shared_ptr<const StoredTensor> block_scales;
+  /// If set, it has a factor for each tile of each matrix, or one for all. This is then FP8 or NVFP4.
+  std::shared_ptr<const StoredTensor> scales;
+  std::array<std::size_t, 2> scale_tile{};  ///< rows and columns
+  bool scales_divide = false;
 
   template <class... Parts>
   [[noreturn]] void refuse(const Parts&... parts) const {

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -24,6 +26,7 @@
 #include "gguf_types.hpp"
 #include "json.hpp"
 #include "safetensors_header.hpp"
+#include "scaled_tensors.hpp"
 
 namespace gatefold::detail {
 
@@ -82,6 +85,7 @@ class TensorFiles {
                            std::copy_n(values, block_columns, &out[row * columns + index * block_columns]);
                          });
     }
+    if (tensor.scales) return read_fp8(tensor, first_element, out);
     const std::size_t width = element_bytes(tensor.element);
     read_bytes(tensor, first_element * width, std::as_writable_bytes(out).last(out.size() * width));
     if (tensor.element == Element::bf16) widen_in_place<Bf16>(out);
@@ -120,40 +124,33 @@ class TensorFiles {
   /// Calls `take(row, index, block)` for the blocks of some rows of a quantised tensor.
   void read_blocks(const StoredTensor& tensor, std::size_t first_row, std::size_t rows,
                    FunctionRef<void(std::size_t, std::size_t, const RowBlock&)> take) const {
-    if (tensor.exponents) return read_mxfp4(tensor, first_row, rows, take);
+    std::vector<float> wide_steps(rows, 0.5F);  // our levels of FP4 are twice its values
+    for (std::size_t row = 0; tensor.scales && row < rows; ++row)
+      wide_steps[row] *= scales_of_row(tensor, first_row + row).front();
+    const auto with_step = [&](std::size_t row, std::size_t index, RowBlock block) {
+      block.wide_step = wide_steps[row];
+      take(row, index, block);
+    };
+    if (tensor.block_scales) return read_fp4(tensor, first_row, rows, with_step);
     const std::size_t row_bytes = tensor.shape.back() / tensor.blocks->weights * tensor.blocks->bytes;
     std::vector<std::byte> bytes(rows * row_bytes);
     read_bytes(tensor, first_row * row_bytes, bytes);
     for (std::size_t index = 0; index < tensor.shape.back() / block_columns; ++index) {
       for (std::size_t row = 0; row < rows; ++row)
-        take(row, index, GgufBlockReader(*tensor.blocks, &bytes[row * row_bytes], index).block);
+        with_step(row, index, GgufBlockReader(*tensor.blocks, &bytes[row * row_bytes], index).block);
     }
   }
 
-  /// Makes one quantised tensor of each pair of `NAME_blocks` and `NAME_scales`, under the first's name.
-  void join_mxfp4() {
-    constexpr std::string_view ending = "_blocks";
-    for (auto& [name, tensor] : tensors_) {
-      if (!name.ends_with(ending) || tensor.element_name != "U8") continue;
-      auto scales = tensors_.extract(name.substr(0, name.size() - ending.size()) + "_scales");
-      std::vector<std::size_t>& shape = tensor.shape;
-      if (!scales || scales.mapped().element_name != "U8" || shape.size() < 3 || shape.back() != block_columns / 2 ||
-          scales.mapped().shape != std::vector(shape.begin(), shape.end() - 1)) {
-        tensor.refuse("is not MXFP4: that has blocks of 16 bytes, and a tensor of scales with a byte for each");
-      }
-      shape.pop_back();
-      shape.back() *= block_columns;
-      tensor.elements *= 2;
-      tensor.blocks = std::ranges::find(gguf_types, Format::mxfp4, &GgufType::format);
-      tensor.exponents = std::make_shared<const StoredTensor>(std::move(scales.mapped()));
-    }
-  }
+  /// See `join_quantized`.
+  void join_scales(std::array<std::size_t, 2> fp8_tile) { join_quantized(tensors_, fp8_tile); }
 
   static void check_type(const StoredTensor& tensor) {
-    if (tensor.element != Element::other || tensor.blocks != nullptr) return;
-    fail<UnsupportedError>(
-        shown(tensor.file), ": tensor ", excerpt(tensor.name), " is ", excerpt(tensor.element_name),
-        "; expected F32, F16 or BF16, or in GGUF Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q2_K to Q6_K, IQ4_NL, IQ4_XS or MXFP4");
+    if (tensor.element != Element::other || tensor.blocks != nullptr || tensor.scales) return;
+    std::string known;
+    for (const GgufType& type : gguf_types)
+      known += is_quantized(type.format) ? concat(", ", gguf_type_names[type.id]) : "";
+    fail<UnsupportedError>(shown(tensor.file), ": tensor ", excerpt(tensor.name), " is ", excerpt(tensor.element_name),
+                           "; expected F32, F16 or BF16, F8_E4M3 with its scales, or in GGUF ", known.substr(2));
   }
 
  private:
@@ -195,17 +192,62 @@ class TensorFiles {
     }
   }
 
+  /// One for each tile that the row crosses.
+  [[nodiscard]] std::vector<float> scales_of_row(const StoredTensor& tensor, std::size_t row) const {
+    const StoredTensor& scales = *tensor.scales;
+    const auto [tile_rows, tile_columns] = tensor.scale_tile;
+    const std::size_t rows = tensor.shape[tensor.shape.size() - 2];
+    std::vector<float> values(divide_up(tensor.shape.back(), tile_columns));
+    const std::size_t first =
+        scales.elements == 1 ? 0 : (row / rows * divide_up(rows, tile_rows) + row % rows / tile_rows) * values.size();
+    if (scales.element != Element::other) {
+      read(scales, first, values);
+    } else {
+      std::vector<std::uint8_t> exponents(values.size());
+      read_as_stored(scales, first, std::as_writable_bytes(std::span(exponents)));
+      for (std::size_t at = 0; at < values.size(); ++at) values[at] = std::ldexp(1.0F, exponents[at] - 127);
+    }
+    for (float& value : values) {
+      if (tensor.scales_divide) value = 1 / value;
+      if (!is_finite(value)) scales.refuse("gives a scale that is not finite");
+    }
+    return values;
+  }
+
+  void read_fp8(const StoredTensor& tensor, std::size_t first_element, std::span<float> out) const {
+    std::vector<std::uint8_t> bytes(out.size());
+    read_as_stored(tensor, first_element, std::as_writable_bytes(std::span(bytes)));
+    std::array<float, 256> values{};
+    for (std::size_t bits = 0; bits < values.size(); ++bits) values[bits] = from_e4m3(static_cast<std::uint8_t>(bits));
+    const std::size_t columns = tensor.shape.back();
+    const std::size_t tile = tensor.scale_tile[1];
+    for (std::size_t done = 0; done < out.size();) {
+      const std::vector<float> scales = scales_of_row(tensor, (first_element + done) / columns);
+      for (std::size_t column = (first_element + done) % columns; column < columns && done < out.size();) {
+        const float scale = scales[column / tile];
+        const std::size_t count = std::min({tile - column % tile, columns - column, out.size() - done});
+        for (const std::size_t end = done + count; done < end; ++done) out[done] = values[bytes[done]] * scale;
+        column += count;
+      }
+    }
+  }
+
   /// A byte holds two neighbours, the first in its low bits.
-  void read_mxfp4(const StoredTensor& tensor, std::size_t first_row, std::size_t rows,
-                  FunctionRef<void(std::size_t, std::size_t, const RowBlock&)> take) const {
+  void read_fp4(const StoredTensor& tensor, std::size_t first_row, std::size_t rows,
+                FunctionRef<void(std::size_t, std::size_t, const RowBlock&)> take) const {
     const std::size_t blocks = tensor.shape.back() / block_columns;
-    std::vector<std::uint8_t> exponents(rows * blocks);
-    std::vector<std::uint16_t> quads(exponents.size() * block_quads);
-    read_as_stored(*tensor.exponents, first_row * blocks, std::as_writable_bytes(std::span(exponents)));
+    const std::size_t groups = block_columns / coding_of(tensor.blocks->format).group;
+    std::vector<std::uint8_t> scales(rows * blocks * groups);
+    std::vector<std::uint16_t> quads(rows * blocks * block_quads);
+    read_as_stored(*tensor.block_scales, first_row * blocks * groups, std::as_writable_bytes(std::span(scales)));
     read_as_stored(tensor, first_row * blocks * block_columns / 2, std::as_writable_bytes(std::span(quads)));
-    for (std::size_t at = 0; at < exponents.size(); ++at) {
+    for (std::size_t at = 0; at < rows * blocks; ++at) {
       RowBlock block{};
-      block.factors[0][0] = exponents[at];
+      for (std::size_t group = 0; group < groups; ++group) {
+        block.factors[group][0] = scales[at * groups + group];
+        if (groups > 1 && block.factors[group][0] >= 0x7f)
+          tensor.block_scales->refuse("has a scale that is negative, or no number");
+      }
       for (std::size_t quad = 0; quad < block_quads; ++quad) {
         const std::uint32_t four = quads[at * block_quads + quad];
         const std::uint32_t pairs = (four | four << 8U) & 0x00ff00ffU;

@@ -14,6 +14,8 @@
 #include "quant/quantize.hpp"
 #include "quant/span_inputs.hpp"
 #include "quant/span_weights.hpp"
+#include "recurrent/depthwise.hpp"
+#include "recurrent/scan.hpp"
 #include "rows.hpp"
 #include "table.hpp"
 
@@ -30,8 +32,10 @@ constexpr Kernels plain_kernels(const char* name) {
                 .activate = activate<A>,
                 .clamped_swiglu = clamped_swiglu<A>,
                 .add_scaled = add_scaled<A>,
+                .multiply = multiply_values<A>,
                 .rms_norm = rms_norm<A>,
                 .layer_norm = layer_norm<A>,
+                .l2_norm = l2_norm<A>,
                 .softmax = softmax<A>,
                 .cos_sin = cos_sin<A>,
                 .rotate = rotate<A>};
@@ -48,6 +52,8 @@ constexpr Kernels plain_kernels(const char* name) {
   if constexpr (H == Holding::everything) {
     table.append_kv = append_kv<A>;
     table.attend = attend<A>;
+    table.scan = scan<A>;
+    table.convolve_depthwise = convolve_depthwise<A>;
   }
   return table;
 }

@@ -67,6 +67,15 @@ inline Kernels with_attention(Kernels table) {
   return table;
 }
 
+/// That table with `scan` and `convolve_depthwise`.
+inline Kernels with_recurrence(Kernels table) {
+#ifndef GATEFOLD_COMPILED_KERNELS
+  table.scan = simd::scan<simd::Native>;
+  table.convolve_depthwise = simd::convolve_depthwise<simd::Native>;
+#endif
+  return table;
+}
+
 }  // namespace detail
 
 /// The names of the paths that a session can take: some of "amx", "amx-int8", "avx512-bf16", "avx512-vnni",

@@ -43,6 +43,7 @@ Floats<A> tanh(Floats<A> x) {
 template <class A>
 inline Floats<A> activated(Activation f, Floats<A> x) {
   if (f == Activation::relu) return xsimd::select(x < 0.0F, Floats<A>(0.0F), x);
+  if (f == Activation::squared_relu) return xsimd::select(x < 0.0F, Floats<A>(0.0F), x * x);
   if (f == Activation::gelu) return gelu<A>(x);
   if (f == Activation::tanh) return tanh<A>(x);
   return times_sigmoid<A>(f == Activation::sigmoid ? Floats<A>(1.0F) : x,
@@ -77,14 +78,32 @@ void add_scaled(const float* a, const float* b, float scale, float* out, std::si
 }
 
 template <class A>
-void rms_norm(const float* row, const float* weight, float epsilon, float* out, std::size_t size) {
+void multiply_values(float* values, const float* factors, std::size_t size) {
+  for (std::size_t at = 0; at < size; at += lanes<A>)
+    store<A>(load<A>(values + at, size - at) * load<A>(factors + at, size - at), values + at, size - at);
+}
+
+template <class A>
+inline float sum_of_squares(const float* row, std::size_t size) {
   Floats<A> squares(0.0F);
   for (std::size_t at = 0; at < size; at += lanes<A>) {
     const Floats<A> x = load<A>(row + at, size - at);
     squares = multiply_add<A>(x, x, squares);
   }
+  return xsimd::reduce_add(squares);
+}
+
+template <class A>
+void l2_norm(float* row, float epsilon, float factor, std::size_t size) {
+  const Floats<A> scale = factor / xsimd::sqrt(Floats<A>(sum_of_squares<A>(row, size) + epsilon));
+  for (std::size_t at = 0; at < size; at += lanes<A>)
+    store<A>(load<A>(row + at, size - at) * scale, row + at, size - at);
+}
+
+template <class A>
+void rms_norm(const float* row, const float* weight, float epsilon, float* out, std::size_t size) {
   const Floats<A> factor =
-      1.0F / xsimd::sqrt(Floats<A>(xsimd::reduce_add(squares) / static_cast<float>(size) + epsilon));
+      1.0F / xsimd::sqrt(Floats<A>(sum_of_squares<A>(row, size) / static_cast<float>(size) + epsilon));
   for (std::size_t at = 0; at < size; at += lanes<A>) {
     store<A>(load<A>(row + at, size - at) * factor * load<A>(weight + at, size - at), out + at, size - at);
   }

@@ -18,6 +18,7 @@ enum class Activation : std::uint8_t {  // packed files hold these numbers
   gelu_tanh,                            ///< x (1 + tanh(√(2 / π) (x + 0.044715 x³))) / 2
   tanh,                                 ///< tanh(x)
   sigmoid,                              ///< 1 / (1 + exp(-x))
+  squared_relu,                         ///< max(x, 0)²
 };
 
 namespace detail {
@@ -117,6 +118,36 @@ struct AttentionTile {
   }
 };
 
+/// Consecutive tokens of one head of linear attention, for up to 32 of its value channels.
+struct ScanTile {
+  float* state;  ///< [key channel][32], aligned to 64 bytes
+  std::size_t key_width;
+  std::size_t columns;
+  std::size_t tokens;
+  const float* queries;
+  const float* keys;
+  std::size_t key_stride;  ///< from one token to the next, as are the others
+  const float* values;
+  float* out;  ///< it may be `values`
+  std::size_t value_stride;
+  const float* decays;
+  const float* strengths;
+  std::size_t gate_stride;
+  bool delta;
+};
+
+/// out = bias + Σ weight[tap] · input[tap], where the first `past_rows` inputs come from `past`.
+struct DepthwiseRow {
+  const float* past;
+  std::size_t past_rows;
+  const float* inputs;
+  const float* weight;
+  const float* bias;  ///< or null
+  std::size_t taps;
+  std::size_t width;
+  float* out;
+};
+
 struct Kernels {
   /// The name of the SIMD path.
   const char* name;
@@ -163,12 +194,15 @@ struct Kernels {
   /// out = a + scale · b. A null `a` stands for zeros.
   void (*add_scaled)(const float* a, const float* b, float scale, float* out, std::size_t size);
 
+  void (*multiply)(float* values, const float* factors, std::size_t size);
   void (*rms_norm)(const float* row, const float* weight, float epsilon, float* out, std::size_t size);
 
   /// A null `bias` stands for zeros.
   void (*layer_norm)(const float* row, const float* weight, const float* bias, float epsilon, float* out,
                      std::size_t size);
 
+  /// row = factor · row / sqrt(Σ row² + epsilon).
+  void (*l2_norm)(float* row, float epsilon, float factor, std::size_t size);
   void (*softmax)(const float* row, float* out, std::size_t size);
 
   /// Replaces angles, given in turns between -0.5 and 0.5, by their cosines, and writes their sines.
@@ -179,6 +213,8 @@ struct Kernels {
 
   void (*append_kv)(const HeadCache& cache, std::uint64_t position, const float* key, const float* value) = nullptr;
   void (*attend)(const AttentionTile& tile) = nullptr;
+  void (*scan)(const ScanTile& tile) = nullptr;
+  void (*convolve_depthwise)(const DepthwiseRow& row) = nullptr;
 };
 
 /// Gives the table of that name, or the fastest for an empty one.

@@ -20,21 +20,26 @@
 
 #ifndef GATEFOLD_COMPILED_IO
 #include "../checkpoint/hf/config_writer.hpp"
-#include "common/keys.hpp"
-#include "common/type_text.hpp"
+#include "common/encoder_layers.hpp"
 #endif
 
 namespace gatefold {
 
+namespace detail {
+
+template <EncoderShape S, class Positions, class Head>
+using BertWith = Encoder<
+    EmbeddingWith<Embedding<S.vocabulary, S.width>, TokenTypes<S.token_types, S.width>, Positions, LayerNorm<S.width>>,
+    Repeat<S.layers, PostNormBlock<LayerNorm<S.width>, Attention<S.width, S.heads, Bidirectional, NoPositions>,
+                                   FFN<S.width, S.hidden, S.activation>>>,
+    Identity<S.width>, Head>;
+
+}  // namespace detail
+
 /// Gives the last layer's rows. With `Pooler<width>` or `MaskedLMHead<vocabulary, width>` as its head, it loads that
 /// head too.
 template <EncoderShape S, class Head = Identity<S.width>>
-using Bert =
-    Encoder<EmbeddingWith<Embedding<S.vocabulary, S.width>, TokenTypes<S.token_types, S.width>,
-                          LearnedPositions<S.positions, S.width>, LayerNorm<S.width>>,
-            Repeat<S.layers, PostNormBlock<LayerNorm<S.width>, Attention<S.width, S.heads, Bidirectional, NoPositions>,
-                                           FFN<S.width, S.hidden, S.activation>>>,
-            Identity<S.width>, Head>;
+using Bert = detail::BertWith<S, LearnedPositions<S.positions, S.width>, Head>;
 
 /// sentence-transformers/all-MiniLM-L6-v2.
 using MiniLM_L6 = Bert<EncoderShape{
@@ -47,143 +52,118 @@ Family bert();
 
 #ifndef GATEFOLD_COMPILED_IO
 
-/// A model with a head keeps the encoder under "bert". Old files name a norm's tensors gamma and beta.
-[[gnu::cold]] inline void name_bert(ModelDescription& model, bool bare_first) {
-  const auto add = [&](const std::string& ours, const std::string& theirs) {
-    model.names.push_back({ours, theirs});
-    if (!theirs.ends_with("LayerNorm")) return;
-    model.names.push_back({ours + ".weight", theirs + ".gamma"});
-    model.names.push_back({ours + ".bias", theirs + ".beta"});
-  };
-  constexpr std::pair<const char*, const char*> names[] = {
-      {"embedding.tokens", "embeddings.word_embeddings"},
-      {"embedding.steps.0", "embeddings.token_type_embeddings"},
-      {"embedding.steps.1", "embeddings.position_embeddings"},
-      {"embedding.steps.2", "embeddings.LayerNorm"},
-      {"layers.*.attention.query", "encoder.layer.*.attention.self.query"},
-      {"layers.*.attention.key", "encoder.layer.*.attention.self.key"},
-      {"layers.*.attention.value", "encoder.layer.*.attention.self.value"},
-      {"layers.*.attention.output", "encoder.layer.*.attention.output.dense"},
-      {"layers.*.attention_norm", "encoder.layer.*.attention.output.LayerNorm"},
-      {"layers.*.ffn.up", "encoder.layer.*.intermediate.dense"},
-      {"layers.*.ffn.down", "encoder.layer.*.output.dense"},
-      {"layers.*.ffn_norm", "encoder.layer.*.output.LayerNorm"},
-      {"head.dense", "pooler.dense"},
-  };
-  for (const char* prefix : {bare_first ? "" : "bert.", bare_first ? "bert." : ""}) {
-    for (const auto& [ours, theirs] : names) add(ours, detail::concat(prefix, theirs));
-    for (const char* spare : {"pooler", "embeddings.position_ids", "embeddings.token_type_ids"}) {
-      model.unused.push_back(detail::concat(prefix, spare));
-    }
-  }
-  add("head.transform", "cls.predictions.transform.dense");
-  add("head.norm", "cls.predictions.transform.LayerNorm");
-  add("head.bias", "cls.predictions.bias");
-  add("head.bias", "cls.predictions.decoder.bias");
-  model.unused.emplace_back("cls");
+/// The keys that `read_bert` reads.
+inline constexpr std::string_view bert_defaults = R"({
+  "vocab_size": 30522, "hidden_size": 768, "num_hidden_layers": 12, "num_attention_heads": 12,
+  "intermediate_size": 3072, "hidden_act": "gelu", "layer_norm_eps": 1e-12, "max_position_embeddings": 512,
+  "type_vocab_size": 2, "position_embedding_type": "absolute", "tie_word_embeddings": true,
+  "architectures": null, "eos_token_id": null})";
+
+/// Adds a name. Old files call a norm's tensors gamma and beta.
+[[gnu::cold]] inline void name_bert_part(ModelDescription& model, const std::string& ours, const std::string& theirs) {
+  model.names.push_back({ours, theirs});
+  if (!theirs.ends_with("LayerNorm")) return;
+  model.names.push_back({ours + ".weight", theirs + ".gamma"});
+  model.names.push_back({ours + ".bias", theirs + ".beta"});
 }
 
-/// The sizes and the epsilon.
-struct BertConfig : EncoderShape {
-  double epsilon;  ///< of every norm
-
-  /// Reads them, and refuses the keys that would ask for something else.
-  [[gnu::cold]] explicit BertConfig(const FamilyConfig& keys)
-      : EncoderShape{}, epsilon(read_epsilon(keys, "layer_norm_eps")) {
-    if (keys.text("position_embedding_type", "absolute") != "absolute")
-      keys.unsupported("position_embedding_type", "absolute");
-    for (const char* key : {"is_decoder", "is_causal", "add_cross_attention"}) {
-      if (keys.whole.flag(key)) keys.whole.unsupported(key);
-    }
-    vocabulary = read_vocabulary(keys);
-    width = keys.size("hidden_size");
-    layers = read_layers(keys, "num_hidden_layers");
-    const std::size_t count = keys.size("num_attention_heads");
-    if (width % count != 0) keys.refuse("num_attention_heads", detail::concat("a divisor of the width ", width));
-    heads = {count, count, width / count};
-    hidden = keys.size("intermediate_size");
-    positions = keys.size("max_position_embeddings");
-    token_types = keys.size("type_vocab_size");
-    activation = activation_named(keys.text("hidden_act", ""), keys, "hidden_act");
-    limit_product(keys, "hidden_size", {layers, width}, 24);
-    limit_product(keys, "max_position_embeddings", {positions, width}, 26);
-    limit_product(keys, "type_vocab_size", {token_types, width}, 24);
+/// A model with a head keeps the encoder under `prefix`.
+[[gnu::cold]] inline void name_bert(ModelDescription& model, const std::string& prefix, bool bare_first) {
+  constexpr detail::LayerTensor names[] = {
+      {"embedding.tokens", "embeddings.word_embeddings", "token_embd"},
+      {"embedding.steps.0", "embeddings.token_type_embeddings", "token_types"},
+      {"embedding.steps.1", "embeddings.position_embeddings", "position_embd"},
+      {"embedding.steps.2", "embeddings.LayerNorm", "token_embd_norm"},
+      {"layers.*.attention.query", "encoder.layer.*.attention.self.query", "blk.*.attn_q"},
+      {"layers.*.attention.key", "encoder.layer.*.attention.self.key", "blk.*.attn_k"},
+      {"layers.*.attention.value", "encoder.layer.*.attention.self.value", "blk.*.attn_v"},
+      {"layers.*.attention.output", "encoder.layer.*.attention.output.dense", "blk.*.attn_output"},
+      {"layers.*.attention_norm", "encoder.layer.*.attention.output.LayerNorm", "blk.*.attn_output_norm"},
+      {"layers.*.ffn.up", "encoder.layer.*.intermediate.dense", "blk.*.ffn_up"},
+      {"layers.*.ffn.down", "encoder.layer.*.output.dense", "blk.*.ffn_down"},
+      {"layers.*.ffn_norm", "encoder.layer.*.output.LayerNorm", "blk.*.layer_output_norm"},
+      {"head.dense", "pooler.dense", "cls"},
+  };
+  for (const std::string& start : {bare_first ? "" : prefix, bare_first ? prefix : ""}) {
+    for (const detail::LayerTensor& name : names) name_bert_part(model, name.part, start + name.in_transformers);
+    for (const char* spare : {"pooler", "embeddings.position_ids", "embeddings.token_type_ids"})
+      model.unused.push_back(start + spare);
   }
-};
-
-template <class Head>
-[[gnu::cold]] AnyModel make_bert(const BertConfig& config, Head head) {
-  constexpr EncoderShape shape{dynamic, dynamic, dynamic, {dynamic, dynamic, dynamic}, dynamic, dynamic, dynamic};
-  LayerNorm<dynamic> norm(config.width);
-  norm.epsilon = config.epsilon;
-  Bert<shape, Head> model;
-  model.embedding.tokens = {config.vocabulary, config.width};
-  model.embedding.steps.template get<0>() = {config.token_types, config.width};
-  model.embedding.steps.template get<1>() = {config.positions, config.width};
-  model.embedding.steps.template get<2>() = norm;
-  model.layers = {config.layers, {}};
-  for (auto& block : model.layers) {
-    block.attention_norm = block.ffn_norm = norm;
-    block.attention = {config.width, config.heads};
-    block.ffn = {config.width, config.hidden, config.activation};
-  }
-  model.norm.width = Size<dynamic>(config.width);
-  model.head = std::move(head);
-  return AnyModel(std::move(model));
+  for (const detail::LayerTensor& name : names) model.gguf_names.push_back({name.part, name.in_gguf});
+  model.embedding_tensors = {prefix + "embeddings.word_embeddings.weight"};
 }
 
-/// The head is the type's own choice.
-[[gnu::cold]] inline AnyModel make_bert_with_head(const BertConfig& config, std::string_view kind) {
-  if (kind == "Pooler") return make_bert(config, Pooler<dynamic>{{}, {config.width, config.width}});
-  if (kind != "MaskedLMHead") return make_bert(config, Identity<dynamic>{{}, Size<dynamic>(config.width)});
-  MaskedLMHead<dynamic, dynamic> head(config.vocabulary, config.width, config.activation);
-  head.norm.epsilon = config.epsilon;
-  return make_bert(config, std::move(head));
+/// Reads the keys of BERT, which RoBERTa has too.
+[[gnu::cold]] inline EncoderConfig read_bert(const FamilyConfig& keys) {
+  if (keys.text("position_embedding_type", "absolute") != "absolute")
+    keys.unsupported("position_embedding_type", "absolute");
+  EncoderConfig config(keys, "layer_norm_eps", "hidden_act");
+  config.token_types = keys.size("type_vocab_size");
+  limit_product(keys, "max_position_embeddings", {config.positions, config.width}, 26);
+  limit_product(keys, "type_vocab_size", {config.token_types, config.width}, 24);
+  return config;
+}
+
+/// BERT with that layer for its positions, and with no names yet.
+[[gnu::cold]] inline ModelDescription describe_bert_with(const EncoderConfig& config, std::string_view alias,
+                                                         const AnyLayer& positions, Activation head_activation) {
+  const LayerNorm<dynamic> norm = make_layer_norm(config.width, config.epsilon);
+  const AnyLayer steps[] = {TokenTypes<dynamic, dynamic>(config.token_types, config.width), positions, norm};
+  PostNormBlock<LayerNorm<dynamic>, AnyLayer, AnyLayer> block;
+  block.attention_norm = block.ffn_norm = norm;
+  block.attention = Attention<dynamic, dynamic_heads, Bidirectional, NoPositions>(config.width, config.heads);
+  block.ffn = FFN<dynamic, dynamic>(config.width, config.hidden, config.activation);
+  ModelDescription model =
+      describe_encoder(config, {.alias = alias,
+                                .steps = make_layers(std::size(steps), [&](std::size_t step) { return steps[step]; }),
+                                .layers = Repeat<dynamic, AnyLayer>(config.layers, block),
+                                .norm = make_identity(config.width),
+                                .head_activation = head_activation});
+  model.biased = {"embedding.steps.2",
+                  "layers.*.attention_norm",
+                  "layers.*.attention.query",
+                  "layers.*.attention.key",
+                  "layers.*.attention.value",
+                  "layers.*.attention.output",
+                  "layers.*.ffn_norm",
+                  "layers.*.ffn",
+                  "head"};
+  return model;
 }
 
 [[gnu::cold]] inline ModelDescription describe_bert(const FamilyConfig& keys) {
-  const BertConfig config(keys);
-  const bool tied = keys.hints.may_tie && keys.flag("tie_word_embeddings", true);
-  const bool predicts = keys.hints.head_kind == "MaskedLMHead";
-  if (predicts && !tied) fail<MismatchError>("head.tied is 1 in the type, but 0 in the checkpoint");
-  ModelDescription model{
-      .model = make_bert_with_head(config, keys.hints.head_kind),
-      .biased = {"embedding.steps.2", "layers.*.attention_norm", "layers.*.attention.query", "layers.*.attention.key",
-                 "layers.*.attention.value", "layers.*.attention.output", "layers.*.ffn_norm", "layers.*.ffn", "head"},
-      .replaceable_part = predicts ? "" : "head",
-      .type = detail::TypeText("Bert", "EncoderShape")
-                  .size("vocabulary", config.vocabulary)
-                  .size("width", config.width)
-                  .size("layers", config.layers)
-                  .heads(config.heads)
-                  .size("hidden", config.hidden)
-                  .size("positions", config.positions, EncoderShape{}.positions)
-                  .size("token_types", config.token_types, EncoderShape{}.token_types)
-                  .activation(config.activation, EncoderShape{}.activation)
-                  .text(),
-      .tied = tied,
-      .head_tensor = "cls.predictions.decoder.weight",
-      .embedding_tensors = {"bert.embeddings.word_embeddings.weight"}};
-  const Json* classes = keys.find("architectures");
-  name_bert(model, classes == nullptr || *classes == Json::array({"BertModel"}));
+  const EncoderConfig config = read_bert(keys);
+  ModelDescription model = describe_bert_with(
+      config, "Bert", LearnedPositions<dynamic, dynamic>(config.positions, config.width), config.activation);
+  name_bert(model, "bert.", is_bare_encoder(keys));
+  name_bert_part(model, "head.transform", "cls.predictions.transform.dense");
+  name_bert_part(model, "head.norm", "cls.predictions.transform.LayerNorm");
+  name_bert_part(model, "head.bias", "cls.predictions.bias");
+  name_bert_part(model, "head.bias", "cls.predictions.decoder.bias");
+  model.head_tensor = "cls.predictions.decoder.weight";
+  model.unused.insert(model.unused.end(), {"cls.predictions", "cls.seq_relationship"});
   return model;
+}
+
+/// Files of RoBERTa and XLM-RoBERTa have this architecture too, with a position table that begins at their first row.
+[[gnu::cold]] inline void read_gguf_bert(GgufConfig& file) {
+  read_gguf_encoder(file, "layer_norm_eps");
+  const std::vector<std::size_t> types = file.shape_of("token_types.weight");
+  file.config["type_vocab_size"] = types.size() == 2 ? types.front() : 1;
 }
 
 [[gnu::cold]] GATEFOLD_INLINE Family bert() {
   return {
       .name = "bert",
       .architecture = "BertModel",
-      .defaults = {R"({
-  "vocab_size": 30522, "hidden_size": 768, "num_hidden_layers": 12, "num_attention_heads": 12,
-  "intermediate_size": 3072, "hidden_act": "gelu", "layer_norm_eps": 1e-12, "max_position_embeddings": 512,
-  "type_vocab_size": 2, "position_embedding_type": "absolute", "tie_word_embeddings": true,
-  "architectures": null, "eos_token_id": null})"},
+      .defaults = {bert_defaults},
       .describe = describe_bert,
       .write_config =
           [](ConfigWriter& out) {
             out.config["architectures"] =
                 Json::array({out.kind("head") == "MaskedLMHead" ? "BertForMaskedLM" : "BertModel"});
           },
+      .gguf = {.architecture = "bert", .read = read_gguf_bert},
   };
 }
 

@@ -59,8 +59,9 @@ inline void name_latent_heads(std::vector<TensorName>& names, const std::string&
                    .rows_apart = head});
 }
 
-[[gnu::cold]] inline ModelDescription describe_deepseek_v3(const FamilyConfig& keys) {
-  DecoderConfig config(keys);
+/// Reads the rest of a config of DeepSeek-V3, or of a family that has the same layers.
+[[gnu::cold]] inline ModelDescription describe_latent_decoder(DecoderConfig config) {
+  const FamilyConfig& keys = *config.keys;
   config.heads = {config.heads.query, config.heads.query, keys.size("qk_nope_head_dim")};
   config.rotary_width = keys.size("qk_rope_head_dim");
   config.value_width = keys.size("v_head_dim");
@@ -89,7 +90,7 @@ inline void name_latent_heads(std::vector<TensorName>& names, const std::string&
   name("value_up.*", nullptr, "attn_v_b");
   name_latent_heads(parts.names, "model.layers.*.self_attn.kv_b_proj", config);
   name_latent_heads(parts.gguf_names, "blk.*.attn_kv_b", config);  // in early files
-  return describe_decoder(config, std::move(parts));
+  return describe_decoder(config, parts);
 }
 
 [[gnu::cold]] inline void write_deepseek_v3(ConfigWriter& out) {
@@ -128,10 +129,8 @@ inline void name_latent_heads(std::vector<TensorName>& names, const std::string&
     if (const double tenth = file.keys().number(file.key("rope.scaling.yarn_log_multiplier"), 0); tenth != 0)
       config["rope_scaling"]["mscale"] = config["rope_scaling"]["mscale_all_dim"] = 10 * tenth;
   }
-  // A file that does not name its router is DeepSeek-V2's, which has softmax, or else GLM-4.7-Flash's.
-  read_gguf_sigmoid_experts(file, [&] {
-    return config["vocab_size"] == 154880 && (config["num_hidden_layers"] == 47 || config["num_hidden_layers"] == 48);
-  });
+  // A file that does not name its router is DeepSeek-V2's, which has softmax and no bias, or else GLM-4.7-Flash's.
+  read_gguf_sigmoid_experts(file, [&] { return file.has_tensor("blk.*.exp_probs_b"); });
   // Files of DeepSeek-V3 and R1 are older than the keys for groups. Their 8 of 256 experts tell them from the other
   // models of that time, such as Kimi-K2 and Moonlight, which have no groups.
   if (file.size_or("expert_group_count", 0) == 0 && config["n_routed_experts"] == 256 &&
@@ -156,7 +155,7 @@ inline void name_latent_heads(std::vector<TensorName>& names, const std::string&
       .biases = {{"attention_bias",
                   {"layers.*.attention.query_down", "layers.*.attention.latent", "layers.*.attention.output"},
                   "blk.0.attn_kv_a_mqa.bias"}},
-      .describe = describe_deepseek_v3,
+      .describe = [](const FamilyConfig& keys) { return describe_latent_decoder(DecoderConfig(keys)); },
       .write_config = write_deepseek_v3,
       .saves_any_decoder = true,
       .gguf = {.architecture = "deepseek2",

@@ -33,7 +33,7 @@ Family glm4_moe();
     config.qk_norm = QueryKeyNorm::per_head;
     parts.attention = make_attention<QueryKeyNorm::per_head>;
   }
-  return describe_decoder(config, std::move(parts));
+  return describe_decoder(config, parts);
 }
 
 [[gnu::cold]] GATEFOLD_INLINE Family glm4_moe() {

@@ -63,7 +63,7 @@ Family gpt_oss();
   name("gate", "gate_up_proj", 0, 2);
   name("up", "gate_up_proj", 1, 2);
   name("down", "down_proj", 0, 1);
-  return describe_decoder(config, std::move(parts));
+  return describe_decoder(config, parts);
 }
 
 [[gnu::cold]] inline void read_gguf_gpt_oss(GgufConfig& file) {
@@ -77,18 +77,7 @@ Family gpt_oss();
   for (const char* name : {"attention.key_length_swa", "attention.value_length_swa", "rope.dimension_count_swa"})
     file.require(name, head_width);
   keys.require(file.key("rope.freq_base_swa"), file.config["rope_theta"]);
-  // The pattern is a flag for each layer, or a period in which only the last layer has no window.
-  const std::string name = file.key("attention.sliding_window_pattern");
-  const Json* pattern = keys.find(name);
-  if (pattern == nullptr) return;
-  const std::size_t layers = file.size("block_count");
-  if (pattern->is_array() && pattern->size() != layers) keys.refuse(name, detail::concat("a list of ", layers));
-  const std::size_t period = pattern->is_array() ? 0 : keys.size(name, 0, 0);
-  for (std::size_t layer = 0; layer < layers; ++layer) {
-    const bool full =
-        pattern->is_array() ? detail::is_unset(pattern->at(layer)) : period != 0 && (layer + 1) % period == 0;
-    file.config["layer_types"].push_back(full ? "full_attention" : "sliding_attention");
-  }
+  if (keys.find(file.key("attention.sliding_window_pattern")) != nullptr) read_gguf_windows(file, 2);
 }
 
 [[gnu::cold]] GATEFOLD_INLINE Family gpt_oss() {

@@ -9,6 +9,7 @@
 #include "../checkpoint/family.hpp"
 #include "../core/inline.hpp"
 #include "common/decoder_types.hpp"
+#include "granite.hpp"
 
 #ifndef GATEFOLD_COMPILED_IO
 #include "common/decoder_family.hpp"
@@ -37,38 +38,39 @@ Family granitemoe();
 
 #ifndef GATEFOLD_COMPILED_IO
 
+/// Reads the experts' sizes, and returns the parts of a decoder that has them.
+[[gnu::cold]] inline DecoderParts read_granite_experts(DecoderConfig& config) {
+  config.read_experts("num_local_experts");
+  const std::string moe = "model.layers.*.block_sparse_moe.";
+  DecoderParts parts{.ffn = make_experts,
+                     .names = {{"layers.*.ffn.router", moe + "router.layer"},
+                               {"layers.*.ffn.router", moe + "router"},
+                               {"layers.*.ffn.experts.*.gate", moe + "input_linear"},
+                               {"layers.*.ffn.experts.*.up", moe + "input_linear", config.hidden},
+                               {"layers.*.ffn.experts.*.down", moe + "output_linear"}}};
+  name_fused_experts(parts.names, "block_sparse_moe", config.hidden);
+  return parts;
+}
+
 [[gnu::cold]] inline ModelDescription describe_granitemoe(const FamilyConfig& keys) {
   DecoderConfig config(keys);
   config.read_heads();
-  config.read_experts("num_local_experts");
-  const std::string moe = "model.layers.*.block_sparse_moe.";
-  std::vector<TensorName> names{{"layers.*.ffn.router", moe + "router.layer"},
-                                {"layers.*.ffn.router", moe + "router"},
-                                {"layers.*.ffn.experts.*.gate", moe + "input_linear"},
-                                {"layers.*.ffn.experts.*.up", moe + "input_linear", config.hidden},
-                                {"layers.*.ffn.experts.*.down", moe + "output_linear"}};
-  name_fused_experts(names, "block_sparse_moe", config.hidden);
-  return describe_decoder(config, {.alias = "GraniteMoe", .ffn = make_experts, .names = names});
+  DecoderParts parts = read_granite_experts(config);
+  parts.alias = "GraniteMoe";
+  return describe_decoder(config, parts);
 }
 
 [[gnu::cold]] inline void read_gguf_granitemoe(GgufConfig& file) {
-  const std::size_t head_width = read_gguf_interleaved_heads(file);
+  read_gguf_granite(file);
   read_gguf_softmax_experts(file, "num_local_experts");
-  // llama.cpp's default is the usual one, and Granite's is 1.
-  if (!file.config.contains("attention_multiplier"))
-    file.config["attention_multiplier"] = 1 / std::sqrt(static_cast<double>(head_width));
 }
 
 [[gnu::cold]] GATEFOLD_INLINE Family granitemoe() {
   return {
       .name = "granitemoe",
       .architecture = "GraniteMoeForCausalLM",
-      .defaults = {decoder_defaults, R"({"num_local_experts": 8, "num_experts_per_tok": 2, "attention_bias": false,
-        "embedding_multiplier": 1.0, "attention_multiplier": 1.0, "residual_multiplier": 1.0, "logits_scaling": 1.0})"},
-      .settings = {{"embedding_multiplier", "embedding.scale", "embedding_scale"},
-                   {"attention_multiplier", "layers.*.attention.scale", "attention.scale"},
-                   {"residual_multiplier", "layers.*.residual_scale", "residual_scale"},
-                   {"logits_scaling", "logit_divisor", "logit_scale"}},
+      .defaults = {decoder_defaults, granite_defaults, R"({"num_local_experts": 8, "num_experts_per_tok": 2})"},
+      .settings = granite_multipliers(),
       .biases = {attention_bias()},
       .describe = describe_granitemoe,
       .write_config =

@@ -66,7 +66,8 @@ std::string checkpoint_type(const std::filesystem::path& path, std::span<const F
     type = Checkpoint(whole, families).type();
   } else {
     const Config config = read_config(kind == FileKind::folder ? file_of(path, "config.json") : path);
-    type = ExpectedModel(config, family_of(config, families), {.has_weights = false}).type;
+    const Family& family = family_of(config, families);
+    type = ExpectedModel(text_config_of(config, family), family, {.has_weights = false}).type;
   }
   if (type.empty()) fail<UnsupportedError>(shown(path), ": its family names no static type");
   return type;

@@ -51,25 +51,30 @@ Family qwen2_moe();
              SigmoidGated(make_swiglu(config, config.shared_hidden)));
 }
 
-[[gnu::cold]] inline ModelDescription describe_qwen2_moe(const FamilyConfig& keys) {
-  DecoderConfig config(keys);
-  config.read_heads();
+/// Reads the sizes of the experts and of the shared one, and returns the parts of a decoder that has them.
+[[gnu::cold]] inline DecoderParts read_qwen2_experts(DecoderConfig& config) {
   read_qwen_experts(config);
-  config.shared_hidden = keys.size("shared_expert_intermediate_size", 0, 0);
+  config.shared_hidden = config.keys->size("shared_expert_intermediate_size", 0, 0);
   const std::string shared = "model.layers.*.mlp.shared_expert";
-  DecoderParts parts{
-      .alias = "Qwen2Moe",
-      .ffn = make_qwen2_experts,
-      .has_window = [&](std::size_t layer) { return layer % 2 == 0 && layer < keys.size("max_window_layers", 0, 0); },
-      .names = {{"layers.*.ffn.shared.gate", shared + "_gate"}},
-      .gguf_names = {{"layers.*.ffn.shared.gate", "blk.*.ffn_gate_inp_shexp"}}};
+  DecoderParts parts{.ffn = make_qwen2_experts,
+                     .names = {{"layers.*.ffn.shared.gate", shared + "_gate"}},
+                     .gguf_names = {{"layers.*.ffn.shared.gate", "blk.*.ffn_gate_inp_shexp"}}};
   for (const char* part : {"gate", "up", "down"}) {
     const std::string ours = detail::concat("layers.*.ffn.shared.layer.", part);
     parts.names.push_back({ours, detail::concat(shared, ".", part, "_proj")});
     parts.gguf_names.push_back({ours, detail::concat("blk.*.ffn_", part, "_shexp")});
   }
   if (config.shared_hidden == 0) parts.unused = {shared, shared + "_gate"};  // they are empty
-  return describe_decoder(config, std::move(parts));
+  return parts;
+}
+
+[[gnu::cold]] inline ModelDescription describe_qwen2_moe(const FamilyConfig& keys) {
+  DecoderConfig config(keys);
+  config.read_heads();
+  DecoderParts parts = read_qwen2_experts(config);
+  parts.alias = "Qwen2Moe";
+  parts.has_window = [&](std::size_t layer) { return layer % 2 == 0 && layer < keys.size("max_window_layers", 0, 0); };
+  return describe_decoder(config, parts);
 }
 
 [[gnu::cold]] inline void read_gguf_qwen2_moe(GgufConfig& file) {

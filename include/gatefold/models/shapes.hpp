@@ -7,6 +7,7 @@
 
 #include "../core/error.hpp"
 #include "../nn/attention.hpp"
+#include "../nn/functional/linear_attention.hpp"
 
 namespace gatefold {
 
@@ -28,6 +29,8 @@ struct LayerSet {
     if (layer >= limit) fail<UnsupportedError>("only the first ", +limit, " layers can differ, not ", layer);
     bits[layer / 64] |= std::uint64_t{1} << layer % 64;
   }
+
+  bool operator==(const LayerSet&) const = default;  ///< whether they have the same layers
 
   /// Whether that layer is one of them.
   [[nodiscard]] constexpr bool contains(std::size_t layer) const {
@@ -53,6 +56,13 @@ struct DecoderShape {
   std::size_t value_width = 0;                ///< as in `LatentHeads`
   std::size_t kv_rank = 0;                    ///< as in `LatentHeads`
   std::size_t query_rank = 0;                 ///< as in `LatentHeads`
+};
+
+/// What a hybrid family has beyond its `DecoderShape`.
+struct MixerShape {
+  LayerSet attention_layers{};  ///< the others have the mixer
+  MixerHeads heads{};           ///< of a mixer that has any
+  std::size_t taps = 4;         ///< of its convolutions
 };
 
 /// Of an encoder family.

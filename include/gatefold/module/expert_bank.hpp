@@ -32,6 +32,13 @@ class ExpertBank {
   /// Writes the unweighted results of each group. The groups come in the order of their experts, and may run in any.
   virtual void run(View<const float, dynamic, dynamic> in, std::span<const ExpertGroup> groups,
                    View<float, dynamic, dynamic> out, Pass pass) const = 0;
+
+  /// What a MoE layer calls. A bank that predicts later routes overrides it, to see the rows that the router saw. They
+  /// differ from `in` if the layer has a part before its experts.
+  virtual void run_routed(View<const float, dynamic, dynamic> /*routed*/, View<const float, dynamic, dynamic> in,
+                          std::span<const ExpertGroup> groups, View<float, dynamic, dynamic> out, Pass pass) const {
+    run(in, groups, out, pass);
+  }
 };
 
 }  // namespace gatefold

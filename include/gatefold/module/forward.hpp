@@ -44,7 +44,10 @@ bool enter_part_of_stack(std::size_t index, bool is_stack, RowSpan<const float>&
   state.inside_layer = !is_stack;
   if (state.work.heartbeat != nullptr) state.work.heartbeat->layer = state.layer;
   if (is_stack || state.observer == nullptr) return true;
-  if (state.layer < state.entry_layer) return false;
+  if (state.layer < state.entry_layer) {
+    state.observer = nullptr;
+    return state.shares_caches;
+  }
   auto copy = pass.take_rows<dynamic>(in.rows, in.width);
   if (state.layer != state.entry_layer) std::copy_n(in.data, copy.size(), copy.data());
   state.observer->on_input(state.layer, copy);

@@ -38,6 +38,10 @@ concept Layer =
     std::default_initializable<L> && requires(const L& layer, Input<L::input_width> in, Output<L::output_width> out,
                                               Pass pass) { layer.forward(in, out, pass); };
 
+/// A layer, or `NoLayer` for a part that a type does without.
+template <class L>
+concept OptionalLayer = std::same_as<L, NoLayer> || Layer<L>;
+
 /// Maps tokens below `vocabulary` to rows.
 template <class L>
 concept TokenLayer = std::default_initializable<L> &&

@@ -71,8 +71,8 @@ class Observer {
   virtual void on_input(std::size_t /*layer*/, View<float, dynamic, dynamic> /*rows*/) {}
 
   /// A kind of work begins, and the one before has ended: "embedding", "norm", "query, key, value", "attention",
-  /// "attention output", "router", "experts", "feed-forward", "residual" or "head". They are labels for people, and may
-  /// change.
+  /// "attention output", "mixer inputs", "mixer", "mixer output", "router", "experts", "feed-forward", "residual" or
+  /// "head". They are labels for people, and may change.
   virtual void on_work(std::size_t /*layer*/, std::string_view /*kind*/) {}
 
   /// The rows that a router and its experts are about to be given.

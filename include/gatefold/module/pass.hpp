@@ -104,6 +104,22 @@ class Pass {
   /// Calls `body` with the rows of each sequence, for a layer that keeps no state but must not mix them.
   void for_each_sequence(FunctionRef<void(RowRange)> body) const;
 
+  /// Sets the rows that `ForwardOptions::attention_mask` marks as padding to zeros. It must be given all rows.
+  void zero_padding(RowSpan<float> rows) const;
+
+  /// The rows themselves or, if some may be padding, a copy in scratch in which those are zeros.
+  [[nodiscard]] RowSpan<const float> without_padding(RowSpan<const float> rows);
+
+  /// The pass for parts that read these rows, one for each of the pass, beside their input.
+  [[nodiscard]] Pass with_side_input(RowSpan<const float> rows) const {
+    Pass inner = *this;
+    inner.state_.side_input = rows;
+    return inner;
+  }
+
+  /// What an outer layer has given to `with_side_input`. A part that is given only some rows has none.
+  [[nodiscard]] RowSpan<const float> side_input() const { return state_.side_input; }
+
   /// The session's observer, or null.
   [[nodiscard]] Observer* observer() const { return state_.observer; }
 
@@ -202,6 +218,28 @@ GATEFOLD_INLINE void Pass::for_each_sequence(FunctionRef<void(RowRange)> body) c
     body({std::exchange(first, first + segment.rows), segment.rows});
 }
 
+GATEFOLD_INLINE void Pass::zero_padding(RowSpan<float> rows) const {
+  const detail::Segment* segment = state_.segments.data();
+  for_each_sequence([&](RowRange range) {
+    const RowSpan<float> own = rows.slice(range);
+    for (std::size_t row = 0; row < own.rows && segment->position + row < segment->attention_mask.size(); ++row) {
+      if (segment->attention_mask[static_cast<std::size_t>(segment->position) + row] == 0)
+        std::ranges::fill(own[row], 0.0F);
+    }
+    ++segment;
+  });
+}
+
+GATEFOLD_INLINE RowSpan<const float> Pass::without_padding(RowSpan<const float> rows) {
+  bool masked = false;
+  for (const detail::Segment& segment : state_.segments) masked |= segment.position < segment.attention_mask.size();
+  if (!masked) return rows;
+  const RowSpan<float> copy = take_rows<dynamic>(rows.rows, rows.width);
+  std::ranges::copy(rows.values(), copy.data);
+  zero_padding(copy);
+  return copy;
+}
+
 GATEFOLD_INLINE void Pass::parallel_for(std::size_t tasks, FunctionRef<void(std::size_t, Pass)> body) const {
   const auto run_task = [&](std::size_t task, std::size_t worker) { body(task, for_worker(worker)); };
   if (state_.work.node == detail::all_nodes) return state_.work.run(tasks, run_task);
@@ -228,6 +266,7 @@ GATEFOLD_INLINE void detail::keep_rows(Pass& pass, const RowFacts& room, Functio
   state.tokens = gather(state.tokens, room.tokens);
   state.token_types = gather(state.token_types, room.token_types);
   state.wanted = {};
+  state.side_input = {};
 }
 
 GATEFOLD_INLINE Pass Pass::subset(std::size_t rows, FunctionRef<std::size_t(std::size_t)> row_of) const {

@@ -51,6 +51,8 @@ struct PassState {
   std::span<const std::uint64_t> positions{};
   /// If set, the observer writes this layer's input, so the layers before it do not run.
   std::optional<std::size_t> entry_layer{};
+  bool shares_caches = false;         ///< then they run all the same, unobserved, since later layers read their caches
+  RowSpan<const float> side_input{};  ///< see `Pass::side_input`
   std::size_t layer = 0;
   bool inside_layer = false;  ///< a stack within a layer has no indices of its own
   bool plain = false;         ///< all weights are f32, and nothing watches or changes what the layers do

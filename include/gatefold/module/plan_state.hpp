@@ -64,12 +64,14 @@ struct PlanState {
   std::optional<std::size_t> top_k;
 
   Scratch scratch;         ///< of the layer that is being planned
+  std::size_t layer = 0;   ///< the index of that layer
   std::size_t layers = 1;  ///< as observers count them
   std::vector<StateSpec> states;
   std::vector<SourceReader> source_readers;
   std::vector<RouterSpec> routers;
   bool whole_calls = false;
   bool whole_sequences = false;
+  bool shares_caches = false;  ///< a layer reads what an earlier one has cached
   InputLimits limits;
   ModelWatch model;
   const FunctionRef<void(const AttentionSpec&)>* on_attention = nullptr;  ///< for `cost_of`

@@ -52,6 +52,18 @@ struct RowSpan {
   /// One row, as rows.
   [[nodiscard]] RowSpan row(std::size_t index) const { return {data + index * width, 1, width}; }
 
+  /// Some rows. Throws `MismatchError` if it has too few.
+  [[nodiscard]] RowSpan slice(RowRange range) const {
+    if (range.first + range.count > rows) fail<MismatchError>("a layer is given only ", rows, " of its pass's rows");
+    return {data + range.first * width, range.count, width};
+  }
+
+  /// The same values as rows of another width, such as one for each head.
+  [[nodiscard]] RowSpan with_width(std::size_t other) const {
+    if (other == 0 || rows * width % other != 0) fail<MismatchError>("rows of ", width, " cannot be cut into ", other);
+    return {data, rows * width / other, other};
+  }
+
   /// All values.
   [[nodiscard]] std::span<T> values() const { return {data, rows * width}; }
 };

@@ -6,6 +6,7 @@
 #include <span>
 #include <tuple>
 #include <type_traits>
+#include <vector>
 
 #include "../core/erased.hpp"
 #include "../core/function_ref.hpp"
@@ -29,9 +30,10 @@ struct StateSpec {
   std::size_t width = 0;
   std::size_t window = 0;
   bool keys_only = false;
-  bool of_source = false;     ///< it holds the source's positions, not the sequence's
-  bool of_encoder = false;    ///< nor is it needed once the source is read
-  bool of_predictor = false;  ///< a predictor's, on which no result depends
+  bool of_source = false;       ///< it holds the source's positions, not the sequence's
+  bool of_encoder = false;      ///< nor is it needed once the source is read
+  std::size_t layer_index = 0;  ///< of a KV cache, as in `ExpertId`
+  bool of_predictor = false;    ///< a predictor's, on which no result depends
 };
 
 /// Converts to any type, and so counts the members of an aggregate.
@@ -80,10 +82,16 @@ inline constexpr bool is_owning_tensor = false;
 template <class T, std::size_t... Extents>
 inline constexpr bool is_owning_tensor<Tensor<T, Extents...>> = true;
 
+template <class T>
+inline constexpr bool is_plain_vector = false;
+template <class T>
+inline constexpr bool is_plain_vector<std::vector<T>> =
+    std::is_trivially_copyable_v<T> && !std::is_pointer_v<T> && !std::is_same_v<T, bool>;
+
 /// Whether its bytes can be copied and saved.
 template <class T>
 consteval bool is_state() {
-  if constexpr (is_owning_tensor<T> || std::is_trivially_copyable_v<T>) {
+  if constexpr (is_owning_tensor<T> || is_plain_vector<T> || std::is_trivially_copyable_v<T>) {
     return !std::is_pointer_v<T>;
   } else if constexpr (std::is_aggregate_v<T> && std::is_class_v<T>) {
     return []<class... Fields>(std::tuple<Fields...>*) {
@@ -96,7 +104,7 @@ consteval bool is_state() {
 
 template <class T>
 void visit_fields(T& state, FieldVisitor visit) {
-  if constexpr (is_owning_tensor<T>) {
+  if constexpr (is_owning_tensor<T> || is_plain_vector<T>) {
     visit(std::as_writable_bytes(std::span(state.data(), state.size())));
   } else if constexpr (std::is_trivially_copyable_v<T>) {
     visit(std::as_writable_bytes(std::span(&state, 1)));

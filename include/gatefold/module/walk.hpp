@@ -245,7 +245,9 @@ class Walk {
   [[gnu::noinline]] void number_layer(std::size_t index) {
     if (!std::exchange(inside_layer_, true)) layer_ += index;
     layers_ = std::max(layers_, layer_ + 1);
-    if (plan_ != nullptr) plan_->layers = std::max(plan_->layers, layers_);
+    if (plan_ == nullptr) return;
+    plan_->layer = layer_;
+    plan_->layers = std::max(plan_->layers, layers_);
   }
 
   template <class L>
@@ -322,10 +324,10 @@ template <class L>
 std::size_t plan_separately(const L& part, PlanState& plan) {
   const Scratch outer = std::exchange(plan.scratch, {});
   const std::size_t routers = plan.routers.size();
-  const std::size_t layers = plan.layers;
+  const std::pair layers(plan.layer, plan.layers);
   inventory_of(part, &plan);
   plan.routers.resize(routers);
-  plan.layers = layers;
+  std::tie(plan.layer, plan.layers) = layers;
   return std::exchange(plan.scratch, outer).total();
 }
 

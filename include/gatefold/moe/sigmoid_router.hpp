@@ -34,6 +34,7 @@ class SigmoidRouter : public Counted<SigmoidRouter<Width, Experts, K>> {
   Linear<Width, Experts, Precision::kept> gate;  ///< gives the logits
   bool renormalize = true;                       ///< divide the kept weights by their sum
   double scale = 1;                              ///< multiplies them after that
+  double epsilon = 1e-20;                        ///< is added to that sum, since every score can underflow
   std::size_t groups = 1;                        ///< a divisor of `Experts`
   std::size_t kept_groups = 1;                   ///< from 1 to `groups`
 
@@ -49,6 +50,7 @@ class SigmoidRouter : public Counted<SigmoidRouter<Width, Experts, K>> {
     visitor("selection_bias", &SigmoidRouter::selection_bias_);
     visitor("renormalize", &SigmoidRouter::renormalize);
     visitor("scale", &SigmoidRouter::scale);
+    visitor("epsilon", &SigmoidRouter::epsilon);
     visitor("groups", &SigmoidRouter::groups);
     visitor("kept_groups", &SigmoidRouter::kept_groups);
   }
@@ -114,7 +116,7 @@ class SigmoidRouter : public Counted<SigmoidRouter<Width, Experts, K>> {
   [[gnu::noinline]] void weigh(std::span<const float> scores, const std::uint32_t* chosen,
                                std::span<float> weights) const {
     if (is_nan(weights[0])) return;
-    float total = 1e-20F;  // every score can underflow
+    auto total = static_cast<float>(epsilon);
     for (std::size_t slot = 0; slot < weights.size(); ++slot)
       total += weights[slot] = is_minus_infinity(weights[slot]) ? 0 : scores[chosen[slot]];
     for (float& weight : weights) weight = (renormalize ? weight / total : weight) * static_cast<float>(scale);

@@ -27,9 +27,9 @@ struct SwapRouter<Repeat<Count, L>, NewRouter> {
   static constexpr bool found = SwapRouter<L, NewRouter>::found;
 };
 
-template <class R, class Expert, class Shared, class NewRouter>
-struct SwapRouter<MoE<R, Expert, Shared>, NewRouter> {
-  using type = MoE<NewRouter, Expert, Shared>;
+template <class R, class Expert, class Shared, class Before, class After, class NewRouter>
+struct SwapRouter<MoE<R, Expert, Shared, Before, After>, NewRouter> {
+  using type = MoE<NewRouter, Expert, Shared, Before, After>;
   static constexpr bool found = true;
 };
 

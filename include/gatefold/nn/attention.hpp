@@ -9,6 +9,7 @@
 #include <type_traits>
 
 #include "../module/layer.hpp"
+#include "functional/activation.hpp"
 #include "functional/attend.hpp"
 #include "functional/rows.hpp"
 #include "linear.hpp"
@@ -26,14 +27,22 @@ enum class QueryKeyNorm : std::uint8_t {
   whole,     ///< over all heads at once
 };
 
+/// What multiplies the heads' results before they are mixed.
+enum class OutputGate : std::uint8_t {
+  none,     ///< nothing
+  sigmoid,  ///< sigmoid(gate x), channel by channel
+};
+
 /// y = output(softmax(scale · q kᵀ) v), for each head, with q = query(x), k = key(s) and v = value(s). The mask says
 /// what s is: x itself or, with `Cross`, the source. The session keeps the keys and values of earlier tokens, or of the
 /// source.
 ///
 /// The optional parameter `sinks` (heads) gives each head one more score, which has no value.
-template <std::size_t Width, Heads H, Mask M = Causal, Positions P = Rope, QueryKeyNorm N = QueryKeyNorm::none>
-class Attention : public Counted<Attention<Width, H, M, P, N>> {
+template <std::size_t Width, Heads H, Mask M = Causal, Positions P = Rope, QueryKeyNorm N = QueryKeyNorm::none,
+          OutputGate G = OutputGate::none>
+class Attention : public Counted<Attention<Width, H, M, P, N, G>> {
   static constexpr bool cross = M::role == AttentionRole::cross;
+  static constexpr bool gated = G != OutputGate::none;
   static constexpr std::size_t query_width = size_product(H.query, H.width);
   static constexpr std::size_t kv_width = size_product(H.kv, H.width);
   static constexpr std::size_t source_width = [] {
@@ -61,13 +70,14 @@ class Attention : public Counted<Attention<Width, H, M, P, N>> {
   static constexpr Heads heads = H;  ///< as given
   static constexpr Traits<Attention> traits{.kind = "Attention"};
 
-  Linear<Width, query_width> query;                            ///< all heads' queries, one after the other
-  Linear<source_width, kv_width> key;                          ///< likewise the keys
-  Linear<source_width, kv_width> value;                        ///< and the values
-  Linear<query_width, Width> output;                           ///< mixes the heads' results
-  Norm<query_width> query_norm;                                ///< an `RMSNorm`, unless `N` is `none`
-  Norm<kv_width> key_norm;                                     ///< likewise
-  M mask;                                                      ///< holds the window
+  Linear<Width, query_width> query;                                     ///< all heads' queries, one after the other
+  Linear<source_width, kv_width> key;                                   ///< likewise the keys
+  Linear<source_width, kv_width> value;                                 ///< and the values
+  std::conditional_t<gated, Linear<Width, query_width>, NoLayer> gate;  ///< see `OutputGate`
+  Linear<query_width, Width> output;                                    ///< mixes the heads' results
+  Norm<query_width> query_norm;                                         ///< an `RMSNorm`, unless `N` is `none`
+  Norm<kv_width> key_norm;                                              ///< likewise
+  M mask;                                                               ///< holds the window
   P positions;                                                 ///< holds the settings of RoPE, or the relative biases
   double scale = 1 / std::sqrt(static_cast<double>(H.width));  ///< multiplies the scores
   double clip = 0;  ///< if above 0, the largest size of a channel of q, k and v, after the norms
@@ -84,6 +94,7 @@ class Attention : public Counted<Attention<Width, H, M, P, N>> {
         query_heads_(sizes.query),
         kv_heads_(sizes.kv),
         head_width_(sizes.width) {
+    if constexpr (gated) gate = {width, sizes.query * sizes.width};
     if constexpr (cross) mask.width = Size<source_width>(source.value_or(width));
     if constexpr (N != QueryKeyNorm::none) {
       query_norm = Norm<query_width>(N == QueryKeyNorm::whole ? sizes.query * sizes.width : sizes.width);
@@ -99,6 +110,7 @@ class Attention : public Counted<Attention<Width, H, M, P, N>> {
     visitor("query", &Attention::query);
     visitor("key", &Attention::key);
     visitor("value", &Attention::value);
+    visitor("gate", &Attention::gate);
     visitor("output", &Attention::output);
     visitor("query_norm", &Attention::query_norm);
     visitor("key_norm", &Attention::key_norm);
@@ -115,6 +127,7 @@ class Attention : public Counted<Attention<Width, H, M, P, N>> {
     plan.take_output(query);
     plan.take_output(key);
     plan.take_output(value);
+    if constexpr (gated) plan.take_output(gate);
     plan_attention(plan, spec());
     if constexpr (cross) plan.read_source(*this, mask.width);
   }
@@ -123,12 +136,13 @@ class Attention : public Counted<Attention<Width, H, M, P, N>> {
   void forward(Input<Width> x, Output<Width> y, Pass pass) const {
     pass.begin_work("query, key, value");
     if constexpr (cross) {
-      attend_and_project(pass.apply(query, x), {}, {}, y, pass);
+      auto q = pass.apply(query, x);
+      attend_and_project(x, q, {}, {}, y, pass);
     } else {
       auto [q, k, v] = apply_together(pass, x, query, key, value);
       norm_and_clip(key_norm, k, pass);
       clip_rows(v, clip);
-      attend_and_project(q, k, v, y, pass);
+      attend_and_project(x, q, k, v, y, pass);
     }
   }
 
@@ -141,11 +155,12 @@ class Attention : public Counted<Attention<Width, H, M, P, N>> {
   }
 
  private:
-  void attend_and_project(Output<query_width> q, RowSpan<float> k, RowSpan<float> v, Output<Width>& y,
-                          const Pass& pass) const {
+  void attend_and_project([[maybe_unused]] const Input<Width>& x, Output<query_width> q, RowSpan<float> k,
+                          RowSpan<float> v, Output<Width>& y, Pass pass) const {
     norm_and_clip(query_norm, q, pass);
     attend(spec(), q, k, v, pass);
     pass.begin_work("attention output");
+    if constexpr (gated) activate(Activation::sigmoid, q, pass, pass.apply(gate, x));
     output.forward(q, y, pass);
   }
 

@@ -8,6 +8,7 @@
 #include "../module/forward.hpp"
 #include "../module/layer.hpp"
 #include "../module/model_info.hpp"
+#include "functional/activation.hpp"
 #include "functional/linear.hpp"
 #include "functional/rows.hpp"
 
@@ -55,6 +56,7 @@ class Decoder : public Counted<Decoder<Embed, Layers, Norm, Head>> {
   Norm norm;                 ///< after the last layer
   Head head;                 ///< rows to logits
   double logit_divisor = 1;  ///< transformers' `logits_scaling`
+  double logit_cap = 0;      ///< if it is above 0, the logits then become cap · tanh(logits / cap)
   ModelInfo info;            ///< from the checkpoint
 
   static constexpr void visit(auto& visitor) {
@@ -63,6 +65,7 @@ class Decoder : public Counted<Decoder<Embed, Layers, Norm, Head>> {
     visitor.outside_layers("norm", &Decoder::norm);
     visitor.outside_layers("head", &Decoder::head);
     visitor("logit_divisor", &Decoder::logit_divisor);
+    visitor("logit_cap", &Decoder::logit_cap);
   }
 
   [[nodiscard]] Sizes sizes() const {
@@ -96,6 +99,11 @@ class Decoder : public Counted<Decoder<Embed, Layers, Norm, Head>> {
       head.forward(normed, logits, pass);
     }
     if (logit_divisor != 1) scale_rows(logits, 1 / logit_divisor, pass);
+    if (logit_cap > 0) {
+      scale_rows(logits, 1 / logit_cap, pass);
+      activate(Activation::tanh, logits, pass);
+      scale_rows(logits, logit_cap, pass);
+    }
   }
 };
 

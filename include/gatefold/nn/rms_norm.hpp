@@ -45,6 +45,17 @@ class RMSNorm : public Counted<RMSNorm<Width>> {
     rms_norm_rows(runs, weight_, epsilon, runs, pass);
   }
 
+  /// Normalises in place each of so many equal parts of each row, with that part's own weights.
+  void normalize_groups(RowSpan<float> rows, std::size_t groups, const Pass& pass) const {
+    if (rows.width != weight_.size() || groups == 0 || rows.width % groups != 0)
+      fail<MismatchError>("a norm of ", weight_.size(), " cannot take rows of ", rows.width, " in ", groups, " groups");
+    const RowSpan<float> parts = rows.with_width(rows.width / groups);
+    const auto weights = RowSpan<const float>(weight_).with_width(parts.width);
+    pass.for_each_row(parts.rows, parts.width, [&](std::size_t part) {
+      rms_norm_rows(parts.row(part), weights.row(part % groups), epsilon, parts.row(part), pass);
+    });
+  }
+
  private:
   Tensor<float, Width> weight_;
 };

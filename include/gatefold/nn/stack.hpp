@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <tuple>
 
@@ -124,18 +125,25 @@ class Stack : public Counted<Stack<Parts...>> {
   }
 
   void plan(Plan& plan) const {
-    std::apply([&](const Parts&... parts) { (plan.take_output(parts), ...); }, parts_);
-    std::apply([&](const Parts&... parts) { plan.take_rows(std::max({sizes_of(parts).input_width...})); }, parts_);
+    for (int rows = 0; rows < 4; ++rows) plan.take_rows(widest());
     plan.take_subset();
   }
 
   /// Each layer in turn.
-  void forward(Input<input_width> x, Output<output_width> y, Pass pass) const { forward_from<0>(0, x, y, pass); }
+  void forward(Input<input_width> x, Output<output_width> y, Pass pass) const {
+    const std::size_t size = x.shape()[0] * widest();
+    forward_from<0>(0, x, y, {pass.take<float>(size).data(), pass.take<float>(size).data()}, pass);
+  }
 
   /// See `Traits::step`.
   FixedRow<output_width> step(const FixedRow<input_width>& x, Step& step) const { return step_from<0>(0, x, step); }
 
  private:
+  [[nodiscard]] std::size_t widest() const {
+    const auto of = [](const Sizes& part) { return std::max(part.input_width, part.output_width); };
+    return std::apply([&](const Parts&... parts) { return std::max({of(sizes_of(parts))...}); }, parts_);
+  }
+
   template <std::size_t Index>
   FixedRow<output_width> step_from(std::size_t layer, const FixedRow<Part<Index>::input_width>& x, Step& step) const {
     if constexpr (Index == last) {
@@ -145,14 +153,16 @@ class Stack : public Counted<Stack<Parts...>> {
     }
   }
 
+  /// The rows between the parts take turns in two places of scratch.
   template <std::size_t Index>
-  void forward_from(std::size_t layer, Input<Part<Index>::input_width> x, Output<output_width>& y, Pass pass) const {
+  void forward_from(std::size_t layer, Input<Part<Index>::input_width> x, Output<output_width>& y,
+                    std::array<float*, 2> places, const Pass& pass) const {
     if constexpr (Index == last) {
       forward_in_stack(get<Index>(), layer, x, y, pass);
     } else {
-      auto between = pass.take_rows<Part<Index>::output_width>(x.shape()[0], sizes_of(get<Index>()).output_width);
+      Output<Part<Index>::output_width> between(places[Index % 2], {x.shape()[0], sizes_of(get<Index>()).output_width});
       forward_in_stack(get<Index>(), layer, x, between, pass);
-      forward_from<Index + 1>(layer + depth_of(get<Index>()), between, y, pass);
+      forward_from<Index + 1>(layer + depth_of(get<Index>()), between, y, places, pass);
     }
   }
 

@@ -93,12 +93,12 @@ class Stream {
     state.spare_scratch += std::exchange(state.scratch, outer).total();
   }
 
-  void run(std::size_t layer, View<const float, dynamic, dynamic> in, std::span<const ExpertGroup> groups,
-           View<float, dynamic, dynamic> out, Pass pass) const {
+  void run(std::size_t layer, View<const float, dynamic, dynamic> routed, View<const float, dynamic, dynamic> in,
+           std::span<const ExpertGroup> groups, View<float, dynamic, dynamic> out, Pass pass) const {
     const std::span<ExpertGroup> lists = pass.take<ExpertGroup>(2 * groups.size());
     std::copy(groups.begin(), groups.end(), lists.begin());
     ExpertCache::Need need(cache(), layer, in.shape()[0], lists.first(groups.size()), lists.last(groups.size()));
-    predict(pass, [&](Pass own) { predictor_->on_rows(layer, in, to_cache(), own); });
+    predict(pass, [&](Pass own) { predictor_->on_rows(layer, routed, to_cache(), own); });
     for (auto whole = need.next(); !whole.empty(); whole = need.next()) {
       const auto start = Timeline::Clock::now();
       banks_[layer]->run(in, whole, out, pass);
@@ -195,7 +195,12 @@ class StreamedBank final : public ExpertBank {
 
   void run(View<const float, dynamic, dynamic> in, std::span<const ExpertGroup> groups,
            View<float, dynamic, dynamic> out, Pass pass) const override {
-    stream_->run(layer_, in, groups, out, pass);
+    run_routed(in, in, groups, out, pass);
+  }
+
+  void run_routed(View<const float, dynamic, dynamic> routed, View<const float, dynamic, dynamic> in,
+                  std::span<const ExpertGroup> groups, View<float, dynamic, dynamic> out, Pass pass) const override {
+    stream_->run(layer_, routed, in, groups, out, pass);
   }
 
  private:

@@ -52,6 +52,7 @@ class CheckpointedState final : public SequenceState {
     if (position == position_) return position;
     std::uint64_t latest = 0;
     for (const std::uint64_t taken : snapshot_positions_) latest = taken <= position ? std::max(latest, taken) : latest;
+    for (const Kept& kept : kept_) latest = kept.position <= position ? std::max(latest, kept.position) : latest;
     return latest;
   }
 
@@ -61,7 +62,17 @@ class CheckpointedState final : public SequenceState {
     if (found != snapshot_positions_.end())
       restore(snapshot(static_cast<std::size_t>(found - snapshot_positions_.begin())));
     for (std::uint64_t& taken : snapshot_positions_) taken = taken > position ? 0 : taken;
+    for (Kept& kept : kept_) {
+      if (kept.position == position && position != 0) restore(*kept.bytes);
+      if (kept.position > position) kept = {};
+    }
     position_ = position;
+  }
+
+  void keep_checkpoint(std::size_t slot, std::uint64_t position) override {
+    const auto bytes = std::make_shared<std::vector<std::byte>>(bytes_);
+    gather(*bytes);
+    kept_.at(slot) = {position, bytes};
   }
 
   void keep_as_start() override { store(0); }
@@ -80,6 +91,7 @@ class CheckpointedState final : public SequenceState {
         std::ranges::copy(original.snapshot(slot), snapshot(slot).begin());
     }
     snapshot_positions_ = original.snapshot_positions_;
+    kept_ = original.kept_;
     position_ = original.position_;
   }
 
@@ -103,6 +115,12 @@ class CheckpointedState final : public SequenceState {
   }
 
  private:
+  /// A checkpoint that the caller asked for. Forks share it.
+  struct Kept {
+    std::uint64_t position = 0;
+    std::shared_ptr<const std::vector<std::byte>> bytes;
+  };
+
   [[nodiscard]] std::span<std::byte> snapshot(std::size_t slot) const {
     return {snapshots_.data() + slot * bytes_, bytes_};
   }
@@ -141,6 +159,7 @@ class CheckpointedState final : public SequenceState {
   std::size_t bytes_;
   std::size_t spacing_;
   Buffer snapshots_;
+  std::array<Kept, checkpoint_slots> kept_;
   std::array<std::uint64_t, copies - 1> snapshot_positions_{};  // the position of each snapshot; the first is the start
   std::uint64_t position_ = 0;                                  // of the object, once the running pass has ended
 };

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -45,12 +46,34 @@ class PagedCache final : public SequenceState {
   }
 
   [[nodiscard]] std::uint64_t resumable(std::uint64_t position) const override {
-    return first_ <= first_seen(position) ? position : 0;
+    if (first_ <= first_seen(position)) return position;
+    std::uint64_t latest = 0;
+    for (const Kept& kept : kept_) latest = kept.position <= position ? std::max(latest, kept.position) : latest;
+    return latest;
   }
 
   void roll_back(std::uint64_t position) override {
+    for (Kept& kept : kept_) {
+      if (kept.position > position) forget(kept);
+    }
+    for (const Kept& kept : kept_) {
+      if (kept.position != position || position == 0 || first_ <= first_seen(position)) continue;
+      start_at(first_seen(position));
+      for (const Page& page : kept.pages) set_page(page);
+      return;
+    }
     if (position <= first_) return start_at(position);
     drop_from(end_block(position));
+  }
+
+  /// It shares the pages of the window, which the ring then replaces instead of overwriting.
+  void keep_checkpoint(std::size_t slot, std::uint64_t position) override {
+    Kept& kept = kept_.at(slot);
+    forget(kept);
+    if (window_ == 0 || first_ > first_seen(position) || end_ < end_block(position)) return;
+    for (std::uint64_t block = first_seen(position) / cache_block; block < end_block(position); ++block)
+      kept.pages.push_back(pages_[slot_of(block)]);
+    kept.position = position;
   }
 
   void commit() override { pool_.commit(); }
@@ -59,6 +82,7 @@ class PagedCache final : public SequenceState {
     const auto& original = static_cast<const PagedCache&>(other);
     start_at(original.first_);
     while (end_ < original.end_) set_page(original.pages_[slot_of(end_)]);
+    kept_ = original.kept_;
   }
 
   /// The first position that it holds, as eight bytes, and then the pages from that one's on.
@@ -92,6 +116,17 @@ class PagedCache final : public SequenceState {
   }
 
  private:
+  /// A checkpoint that the caller asked for.
+  struct Kept {
+    std::uint64_t position = 0;
+    std::vector<Page> pages;
+  };
+
+  void forget(Kept& kept) {
+    for (Page& page : kept.pages) pool_.give_back(page);
+    kept = {};
+  }
+
   static std::size_t reserved_pages(CacheShape shape, std::size_t reserved) {
     shape.positions = std::clamp<std::size_t>(reserved, 1, std::max<std::size_t>(shape.positions, 1));
     return shape.bytes() / shape.page_bytes();  // which refuses more than any memory
@@ -149,6 +184,7 @@ class PagedCache final : public SequenceState {
   PagePool pool_;
   std::vector<Page> pages_;
   std::vector<std::byte*> addresses_;
+  std::array<Kept, checkpoint_slots> kept_;
   Cache view_;
   std::uint64_t first_ = 0;  // the first position that it holds
   std::uint64_t end_ = 0;    // the block after the last that it holds

@@ -106,6 +106,7 @@ GATEFOLD_INLINE Pass PassRunner::pass_over(std::span<const Segment> segments) co
                .top_k = plan_.needs.top_k,
                .observer = options_.observer,
                .entry_layer = entry_layer_,
+               .shares_caches = plan_.needs.shares_caches,
                .layer = plan_.needs.first_layer,
                .plain = plan_.plain});
 }

@@ -112,6 +112,7 @@ GATEFOLD_INLINE void Runner::forward(const void* in, std::size_t rows, float* ou
     if (needs.whole_sequences) {
       count = gather_sequences(lengths, done, options);
     } else {
+      count = take_checkpoints(plan(), sequence_, count);
       segments_.assign(1, begin_rows(count, part_of(options.attention_mask, done, count),
                                      part_of(options.token_types, done, count)));
     }
@@ -222,6 +223,17 @@ GATEFOLD_INLINE void Runner::rewind(std::uint64_t count) {
   const std::uint64_t target = position() - count;
   check_replay(plan(), model().input, sequence_, resume_point(plan(), sequence_, target), target);
   truncate_sequence(model().input, sequence_, target);
+}
+
+GATEFOLD_INLINE void Runner::checkpoint(std::uint64_t at, std::size_t slot) {
+  check_usable();
+  if (slot >= checkpoint_slots)
+    fail<InputError>("a session has ", checkpoint_slots, " slots for checkpoints, so none is ", slot);
+  if (at < position())
+    fail<InputError>("a checkpoint at ", at, " comes too late: the session holds ", position(), " positions");
+  bool forgets = plan().has_own_state;
+  for (const CacheShape& cache : plan().caches) forgets |= cache.positions < plan().context;
+  if (forgets) sequence_.planned_checkpoints.at(slot) = at;
 }
 
 GATEFOLD_INLINE void Runner::replay(const ForwardOptions& options, std::size_t total) {

@@ -51,6 +51,7 @@ class Runner : public PassRunner {
   void set_source(InputKind kind, const void* source, std::size_t rows, const ForwardOptions& options);
 
   void rewind(std::uint64_t count);
+  void checkpoint(std::uint64_t at, std::size_t slot);
 
   /// Brings the states to the sequence's end, after a rewind or a pass that threw. Progress stays at 0 of `total`.
   void replay(const ForwardOptions& options, std::size_t total);

@@ -66,6 +66,7 @@ class Chat {
     detail::ReplyWriter writer(tokenizer_, template_.format(), prompt, session_->model().info, generation, on_text);
     const std::size_t reused = rewind_to(std::span(tokens).first(tokens.size() - 1));  // the last one gives logits
     fed_.clear();
+    plan_checkpoint(tokens.size(), reused);
     Reply result = writer.finish(generate(*session_, std::span(tokens).subspan(reused), writer.options(),
                                           [&](Token token) { return writer.push(token); }));
     fed_ = tokens;
@@ -77,6 +78,17 @@ class Chat {
   }
 
  private:
+  /// Templates rewrite the turns after the last user message, as when they drop earlier reasoning. The text then
+  /// differs from a few tokens before the end of this prompt. User messages take turns in two slots, so that the last
+  /// one can be edited, and the turns of a tool loop share the third.
+  void plan_checkpoint(std::size_t prompt, std::size_t reused) {
+    constexpr std::size_t generation_prompt = 16;  // tokens; the longest that we know has 7
+    std::size_t users = 0;
+    for (const Message& message : messages) users += message.role == "user" ? 1U : 0U;
+    const bool after_user = !messages.empty() && messages.back().role == "user";
+    session_->checkpoint(std::max(reused, prompt - std::min(prompt, generation_prompt)), after_user ? users % 2 : 2);
+  }
+
   /// Leaves in the session the longest start of `tokens` that it can, and returns its length.
   std::size_t rewind_to(std::span<const Token> tokens) {
     std::span<const Token> held = session_->tokens();

@@ -18,18 +18,17 @@
 namespace gatefold {
 namespace detail {
 
-/// Some sizes may be a list with one for each layer. Throws `UnsupportedError` unless they are all the same.
-[[gnu::cold]] inline Config with_one_size_for_all_layers(Json metadata, const std::string& subject) {
+/// Some sizes may be a list with one for each layer. This moves those to `lists`, and leaves the first that is not 0.
+[[gnu::cold]] inline Config with_one_size_for_all_layers(Json metadata, Json& lists, const std::string& subject) {
   const Json architecture = metadata.value("general.architecture", Json());
   for (const char* name : {"feed_forward_length", "attention.head_count", "attention.head_count_kv",
                            "expert_used_count", "expert_feed_forward_length"}) {
     const auto sizes =
         metadata.find(concat(architecture.is_string() ? architecture.get<std::string>() : "", ".", name));
     if (sizes == metadata.end() || !sizes->is_array() || sizes->empty()) continue;
-    if (std::adjacent_find(sizes->begin(), sizes->end(), std::not_equal_to<>()) != sizes->end()) {
-      Config(metadata, subject).unsupported(sizes.key(), "one size for all layers");
-    }
-    *sizes = Json(sizes->front());
+    const Json& list = lists[sizes.key()] = *sizes;
+    const auto first = std::find_if(list.begin(), list.end(), [](const Json& size) { return size != 0; });
+    *sizes = first != list.end() ? *first : Json();
   }
   return {std::move(metadata), subject};
 }
@@ -46,12 +45,12 @@ class GgufConfig {
   [[gnu::cold]] GgufConfig(Json metadata, detail::StoredTensors& tensors, const std::string& subject,
                            std::span<const Family> families)
       : tensors_(&tensors),
-        keys_(detail::with_one_size_for_all_layers(std::move(metadata), subject)),
+        keys_(detail::with_one_size_for_all_layers(std::move(metadata), lists_, subject)),
         prefix_(keys_.text("general.architecture", "") + "."),
         family_(&find_family(families)),
         defaults_(detail::defaults_of(*family_)) {
     config = detail::parse_json_object(family_->gguf.defaults, "a family's defaults");
-    config["model_type"] = family_->name;
+    config["model_type"] = family_->text_model.type.empty() ? family_->name : family_->text_model.type;
     for (const SettingKey& setting : family_->settings) {
       const Json* value = setting.gguf_key.empty() ? nullptr : keys_.find(key(setting.gguf_key));
       if (value != nullptr && !detail::is_unset(*value)) config[setting.key] = *value;
@@ -85,6 +84,28 @@ class GgufConfig {
     return found != 0 ? found : fallback;
   }
 
+  /// A size for each block. `size` gives the first that is not 0. A file whose blocks differ in a size is refused
+  /// unless the family asks for this list.
+  std::vector<std::size_t> sizes(std::string_view name) {
+    const std::string full = key(name);
+    const std::size_t blocks = size("block_count");
+    if (!lists_.contains(full)) return std::vector(blocks, size_or(name, 0));
+    listed_.insert(full);
+    const Config lists(lists_, keys_.subject());
+    const std::vector<Token> all = lists.tokens(full);
+    if (all.size() != blocks) lists.refuse(full, detail::concat("a list of ", blocks));
+    return {all.begin(), all.end()};
+  }
+
+  /// The same for a size that is the same in all blocks that do not have 0.
+  std::vector<std::size_t> sizes_or_zeros(std::string_view name) {
+    const std::vector<std::size_t> all = sizes(name);
+    for (const std::size_t own : all) {
+      if (own != 0 && own != size(name)) refuse_list(key(name));
+    }
+    return all;
+  }
+
   /// Throws `UnsupportedError` if the size is there with another value.
   void require(std::string_view name, std::size_t only) {
     if (keys_.size(key(name), only, 0) != only) keys_.unsupported(key(name), detail::concat(only));
@@ -116,21 +137,39 @@ class GgufConfig {
     }
   }
 
+  /// Says that the converter has given such tensors more axes than their one.
+  void flatten(std::string_view pattern) {
+    for (auto& [name, tensor] : *tensors_) {
+      if (detail::match_start(pattern, name) && tensor.blocks == nullptr) tensor.shape = {tensor.elements};
+    }
+  }
+
  private:
+  [[noreturn]] void refuse_list(const std::string& name) const {
+    Config(lists_, keys_.subject()).unsupported(name, "one size for all layers");
+  }
+
   [[gnu::cold]] const Family& find_family(std::span<const Family> families) {
     const bool experts = keys_.size(key("expert_count"), 0, 0) != 0;
     std::string known;
     for (const Family& candidate : families) {
       const GgufFamily& gguf = candidate.gguf;
       if (gguf.read == nullptr) continue;
-      if (detail::concat(gguf.architecture, ".") == prefix_ && gguf.experts == experts) return candidate;
-      known += detail::concat(known.empty() ? "" : ", ", gguf.architecture, gguf.experts ? " with experts" : "");
+      for (const std::string_view name : {gguf.architecture, gguf.other_architecture}) {
+        if (name.empty()) continue;
+        if (detail::concat(name, ".") == prefix_ && gguf.experts.value_or(experts) == experts) return candidate;
+        known += detail::concat(known.empty() ? "" : ", ", name, gguf.experts.value_or(false) ? " with experts" : "");
+      }
     }
     keys_.unsupported("general.architecture", known);
   }
 
   /// A key of the architecture that nothing has read could change the results. Those of "prism" rotate the weights.
   void refuse_unread() {
+    for (const auto& [name, list] : lists_.get_ref<const Json::object_t&>()) {
+      if (!listed_.contains(name) && std::adjacent_find(list.begin(), list.end(), std::not_equal_to<>()) != list.end())
+        refuse_list(name);
+    }
     const std::size_t context = keys_.size(key("context_length"), 2048);
     for (const auto& [name, value] : keys_.json().get_ref<const Json::object_t&>()) {
       if (name.starts_with("prism.")) keys_.unsupported(name);
@@ -140,6 +179,8 @@ class GgufConfig {
   }
 
   detail::StoredTensors* tensors_;
+  Json lists_ = Json::object();
+  std::set<std::string> listed_;  // of those, the ones that the family has asked for
   Config keys_;
   std::string prefix_;
   std::set<std::string> read_;

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
+#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -14,74 +15,37 @@
 #include "../../core/finite.hpp"
 #include "../config.hpp"
 #include "../hf/tokenizer_overrides.hpp"
+#include "pre_tokenizers.hpp"
 
 namespace gatefold::detail {
-
-/// A file holds only a name for the way in which text is cut into words.
-struct GgufWords {
-  std::string_view names;        ///< between blanks
-  std::string_view cuts[3];      ///< regexes, each of which cuts what those before it have left
-  bool whole_words = false;      ///< a word that is in the vocabulary is one token, whatever the merges
-  bool starts_with_bos = false;  ///< unless the file says otherwise
-};
-
-namespace words {
-inline constexpr std::string_view three_digits =
-    R"('(?:[sStTmMdD]|[rRvV][eE]|[lL][lL])|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
-inline constexpr std::string_view one_digit =
-    R"('(?:[sStTmMdD]|[rRvV][eE]|[lL][lL])|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
-inline constexpr std::string_view tekken =
-    R"([^\r\n\p{L}\p{N}]?(?:(?=[\p{L}\p{M}])[^a-z])*(?:(?=[\p{L}\p{M}])[^A-Z])+|)"
-    R"([^\r\n\p{L}\p{N}]?(?:(?=[\p{L}\p{M}])[^a-z])+(?:(?=[\p{L}\p{M}])[^A-Z])*|)"
-    R"(\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
-inline constexpr std::string_view gpt4o = R"([^\r\n\p{L}\p{N}]?(?:(?=[\p{L}\p{M}])[^a-z])*(?:(?=[\p{L}\p{M}])[^A-Z])+)"
-                                          R"((?:'(?:[sStTmMdD]|[rRvV][eE]|[lL][lL]))?|)"
-                                          R"([^\r\n\p{L}\p{N}]?(?:(?=[\p{L}\p{M}])[^a-z])+(?:(?=[\p{L}\p{M}])[^A-Z])*)"
-                                          R"((?:'(?:[sStTmMdD]|[rRvV][eE]|[lL][lL]))?|)"
-                                          R"(\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
-inline constexpr std::string_view han_and_kana = R"([\x{4E00}-\x{9FA5}\x{3040}-\x{30FF}]+)";
-inline constexpr std::string_view deepseek3 =
-    R"([!-/:-@\[-`{-~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+| ?[\p{P}\p{S}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
-inline constexpr std::string_view gpt2 =
-    R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
-}  // namespace words
-
-/// The families whose own tokenizer.json brings text into NFC. Only newer converters say so in the file.
-inline constexpr std::string_view gguf_nfc_names = " qwen2 deepseek-r1-qwen mpt olmo command-r ";
-
-inline constexpr GgufWords gguf_words[] = {
-    {" gpt-2 phi-2 mpt olmo ", {words::gpt2}},
-    {" refact smollm starcoder command-r ", {R"(\p{N})", words::gpt2}},
-    {" llama-bpe llama3 llama-v3 falcon3 ", {words::three_digits}, true, true},
-    {" glm4 glm5 ", {words::three_digits}, true},
-    {" dbrx smaug-bpe chatglm-bpe ", {words::three_digits}},
-    {" qwen2 deepseek-r1-qwen stablelm2 ", {words::one_digit}},
-    {" tekken pixtral ", {words::tekken}, true, true},
-    {" gpt-4o llama4 ", {words::gpt4o}},
-    {" deepseek-v3 ", {R"(\p{N}{1,3})", words::han_and_kana, words::deepseek3}},
-};
 
 class GgufTokenizer {
  public:
   explicit GgufTokenizer(const Config& keys) : keys_(&keys) {
     const std::string model = keys.text("tokenizer.ggml.model", "none");
-    if (model != "gpt2" && model != "llama") keys.unsupported("tokenizer.ggml.model", "gpt2 and llama");
+    if (!has_word(" gpt2 llama gemma4 t5 bert ", model))
+      keys.unsupported("tokenizer.ggml.model", "gpt2, llama, gemma4, t5 and bert");
     read_pieces();
     read_normalizer(model == "gpt2" && has_word(gguf_nfc_names, keys.text("tokenizer.ggml.pre", "")));
-    const bool bos = model == "gpt2" ? read_byte_level() : read_sentence_piece();
-
+    bool bos = model != "t5";
+    if (model == "gpt2") bos = read_byte_level();
+    if (model == "llama") read_sentence_piece();
+    if (model == "gemma4") read_character_merges();
+    if (model == "t5") read_unigram();
+    if (model == "bert") read_word_piece();
     Json& around = json["post_processor"];
     around["type"] = "TemplateProcessing";
-    const auto add = [&](const std::string& name, bool usually, std::size_t usual_id) {
+    const auto add = [&](const std::string& name, bool usually, std::size_t usual_id, const std::string& id_name) {
       if (!keys.flag(concat("tokenizer.ggml.add_", name, "_token"), usually)) return;
-      const std::string key = concat("tokenizer.ggml.", name, "_token_id");
+      const std::string key = concat("tokenizer.ggml.", id_name, "_token_id");
       if (model == "gpt2" && keys.find(key) == nullptr) keys.refuse(key, "the id of the token that is to be added");
       around["special_tokens"][name]["ids"][0] = keys.size(key, usual_id, 0);
       around["single"].emplace_back()["SpecialToken"]["id"] = name;
     };
-    add("bos", bos, 1);
+    const bool bert = model == "bert";
+    add("bos", bos, bert ? 101 : 1, bert && keys.find("tokenizer.ggml.cls_token_id") != nullptr ? "cls" : "bos");
     around["single"].emplace_back()["Sequence"]["id"] = "A";
-    add("eos", false, 2);
+    bert ? add("sep", true, 102, "seperator") : add("eos", model == "t5", model == "t5" ? 1 : 2, "eos");  // sic
   }
 
   Json json;
@@ -134,6 +98,7 @@ class GgufTokenizer {
     Json& steps = json["normalizer"]["normalizers"] = Json::array();
     json["normalizer"]["type"] = "Sequence";
     if (keys_->flag("tokenizer.ggml.normalizer.nfc", usually_nfc)) steps.emplace_back()["type"] = "NFC";
+    if (keys_->text("tokenizer.ggml.model", "") == "bert") return;  // its own step does the rest
     if (keys_->flag("tokenizer.ggml.normalizer.lowercase")) steps.emplace_back()["type"] = "Lowercase";
     if (keys_->flag("tokenizer.ggml.normalizer.strip_accents"))
       keys_->unsupported("tokenizer.ggml.normalizer.strip_accents");
@@ -146,7 +111,7 @@ class GgufTokenizer {
     return scheme == "first";
   }
 
-  /// This and the next return whether a text usually starts with a token.
+  /// Returns whether a text usually starts with a token.
   bool read_byte_level() {
     const std::string name = concat(" ", keys_->text("tokenizer.ggml.pre", ""), " ");
     if (name == "  ") keys_->refuse("tokenizer.ggml.pre", "the name of a way to cut words, as newer converters write");
@@ -175,7 +140,7 @@ class GgufTokenizer {
 
   /// SentencePiece joins the two neighbours that make the piece of the highest score. So every way to split a piece
   /// into two others is a merge.
-  bool read_sentence_piece() {
+  void read_sentence_piece() {
     constexpr std::size_t longest_piece = 256;  // keeps the work linear; SentencePiece's own limit is 16 characters
     const Json& pieces = list("tokenizer.ggml.tokens", &Json::is_string);
     const char* const key = "tokenizer.ggml.scores";
@@ -197,14 +162,79 @@ class GgufTokenizer {
         merges.push_back(Json::array_t{piece.substr(0, cut), piece.substr(cut)});
       }
     }
-    model["byte_fallback"] = true;
+    mark_spaces();
+    if (prepends_once()) set_prepend_scheme(json, "first");
+    if (!keys_->flag("tokenizer.ggml.add_space_prefix", true)) set_prepend_scheme(json, "never");
+  }
+
+  /// As SentencePiece does, with a token for each byte of an unknown character.
+  void mark_spaces() {
+    json["model"]["byte_fallback"] = true;
     for (const Json& step : Json::parse(R"([{"type": "Prepend", "prepend": "\u2581"},
         {"type": "Replace", "pattern": {"String": " "}, "content": "\u2581"}])"))
       json["normalizer"]["normalizers"].push_back(step);
     json["decoder"] = Json::parse(sentence_piece_decoder);
-    if (prepends_once()) set_prepend_scheme(json, "first");
-    if (!keys_->flag("tokenizer.ggml.add_space_prefix", true)) set_prepend_scheme(json, "never");
-    return true;
+  }
+
+  void read_character_merges() {
+    json["model"]["merges"] = list("tokenizer.ggml.merges", &Json::is_string);
+    mark_spaces();
+    set_prepend_scheme(json, "never");
+  }
+
+  void read_unigram() {
+    const Json& pieces = list("tokenizer.ggml.tokens", &Json::is_string);
+    const Json& scores = list("tokenizer.ggml.scores", &Json::is_number, pieces.size());
+    Json& model =
+        json["model"] = {{"type", "Unigram"}, {"unk_id", keys_->size("tokenizer.ggml.unknown_token_id", 2, 0)}};
+    for (std::size_t id = 0; id < pieces.size(); ++id) model["vocab"].push_back(Json::array_t{pieces[id], scores[id]});
+    Json& steps = json["normalizer"]["normalizers"];
+    if (const char* key = "tokenizer.ggml.precompiled_charsmap"; keys_->find(key) != nullptr) {
+      std::string bytes;
+      for (const Json& byte : list(key, &Json::is_number_integer)) bytes += static_cast<char>(byte.get<std::uint8_t>());
+      steps.push_back({{"type", "Precompiled"}, {"precompiled_charsmap", to_base64(bytes)}});
+    }
+    json["pre_tokenizer"] = json["decoder"] =
+        Json::parse(R"({"type": "Metaspace", "replacement": "\u2581", "split": true})");
+    set_prepend_scheme(json, keys_->flag("tokenizer.ggml.add_space_prefix", true) ? "always" : "never");
+    if (!keys_->flag("tokenizer.ggml.remove_extra_whitespaces")) return;
+    json["pre_tokenizer"] = {{"type", "Sequence"},
+                             {"pretokenizers", {{{"type", "WhitespaceSplit"}}, json["pre_tokenizer"]}}};
+  }
+
+  /// The converter has put a mark before each piece that begins a word, and taken "##" off the others.
+  void read_word_piece() {
+    constexpr std::string_view mark = "\xe2\x96\x81";
+    std::set<std::string> added;
+    for (const Json& token : json["added_tokens"]) added.insert(token["content"].get<std::string>());
+    Json vocabulary = Json::object();
+    for (const auto& [piece, id] : json["model"]["vocab"].get_ref<const Json::object_t&>()) {
+      const std::string continued = added.contains(piece) ? piece : "##" + piece;
+      vocabulary[piece.starts_with(mark) ? piece.substr(mark.size()) : continued] = id;
+    }
+    json["model"] = {{"type", "WordPiece"},
+                     {"unk_token", "[UNK]"},
+                     {"continuing_subword_prefix", "##"},
+                     {"max_input_chars_per_word", 100}};
+    json["model"]["vocab"] = std::move(vocabulary);
+    const bool lowercase = keys_->flag("tokenizer.ggml.normalizer.lowercase", true);
+    json["normalizer"]["normalizers"].push_back(
+        {{"type", "BertNormalizer"},
+         {"lowercase", lowercase},
+         {"strip_accents", keys_->flag("tokenizer.ggml.normalizer.strip_accents", lowercase)}});
+    json["pre_tokenizer"]["type"] = "BertPreTokenizer";
+    json["decoder"] = {{"type", "WordPiece"}, {"prefix", "##"}, {"cleanup", true}};
+  }
+
+  static std::string to_base64(std::string_view bytes) {
+    constexpr std::string_view digits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+    const auto at = [&](std::size_t index) {
+      return index < bytes.size() ? static_cast<unsigned char>(bytes[index]) : 0U;
+    };
+    std::string text;
+    for (std::size_t bit = 0; bit < 8 * bytes.size(); bit += 6)
+      text += digits[(at(bit / 8) << 8U | at(bit / 8 + 1)) >> (10 - bit % 8) & 63U];
+    return text;
   }
 
   const Config* keys_;

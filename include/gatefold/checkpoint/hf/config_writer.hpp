@@ -22,10 +22,13 @@ class ConfigWriter {
   /// @private
   [[gnu::cold]] ConfigWriter(const detail::Inventory& model, const Family& family, Json kept, bool own)
       : config(std::move(kept)), from_family(own), model_(&model), defaults_(detail::defaults_of(family)) {
+    if (!config.contains("architectures") && !family.architecture.empty())
+      config["architectures"] = Json::array({family.architecture});
     if (family.write_config == nullptr) return;
-    config["model_type"] = family.name;
+    config["model_type"] = family.text_model.type.empty() ? family.name : family.text_model.type;
     if (family.saves_any_decoder) config["architectures"] = Json::array({family.architecture});
     for (const auto& [key, name, gguf_key] : family.settings) {
+      if (!family.saves_any_decoder && settings(name).empty()) continue;
       const double value = setting(name);
       const Json& usual = defaults_.at(key);
       config[key] = usual.is_null() && value == 0 ? Json() : Json(value);

@@ -15,7 +15,7 @@ namespace gatefold::detail {
     const auto found = object.find(key);
     return found != object.end() && found->is_number() ? found->get<double>() : fallback;
   };
-  const double stated = number(config.json(), "max_position_embeddings", 0);
+  const double stated = number(config.json(), "max_position_embeddings", number(config.json(), "n_positions", 0));
   double length = stated;
   for (const char* key : {"rope_scaling", "rope_parameters"}) {
     const Json* rope = config.find(key);

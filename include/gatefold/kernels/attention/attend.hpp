@@ -44,7 +44,7 @@ void run_attention(Workspace work, const AttentionJob& job);
 void append_rows(Workspace work, const AttentionJob& job);
 
 #ifndef GATEFOLD_COMPILED_CORE
-/// Rotates the queries and keys of a tile, and adds its keys and values to the cache.
+/// Rotates the queries and keys of a tile, and adds any keys and values to the cache.
 inline void append_tile(const Kernels& kernels, const TilePlace& tile, const HeadCache& cache, const float* tables) {
   const AttentionJob& job = *tile.job;
   const HeadShape& shape = job.shape;
@@ -53,11 +53,12 @@ inline void append_tile(const Kernels& kernels, const TilePlace& tile, const Hea
     const std::size_t at = (row * shape.kv_heads + tile.head) * shape.width;
     if (!job.rotation.frequencies.empty()) {
       const float* table = tables + row * shape.width;
-      job.rotation.apply(kernels, table, job.keys + at);
+      if (job.keys != nullptr) job.rotation.apply(kernels, table, job.keys + at);
       for (std::size_t query = 0; query < shape.group(); ++query) {
         job.rotation.apply(kernels, table, job.queries + at * shape.group() + query * shape.width);
       }
     }
+    if (job.keys == nullptr) continue;
     const std::uint64_t position = tile.sequence->position + tile.first_token + token;
     if (tile.sequence->is_padding(position)) {  // a weight of zero would not hide a NaN
       std::fill_n(job.keys + at, shape.width, 0.0F);
@@ -151,7 +152,7 @@ class AttentionStep {
   static HeadCache cache_of(const TilePlace& tile) { return tile.sequence->cache->head(tile.head); }
 
   void append_kv(TilePlace tile) const {
-    for (const std::size_t end = tile.head + tile.heads; job_.keys != nullptr && tile.head < end; ++tile.head)
+    for (const std::size_t end = tile.head + tile.heads; tile.head < end; ++tile.head)
       append_tile(*work_.kernels, tile, cache_of(tile), tables_);
   }
 
@@ -196,7 +197,7 @@ class AttentionStep {
     // both.
     const std::size_t heads = rows_ == count_ && !tiles_meet_ ? heads_per_task(count_) : 1;
     const std::size_t tasks = count_ * shape_.kv_heads / heads;
-    if (tiles_meet_ && job_.keys != nullptr) {
+    if (tiles_meet_ && job_.role != AttentionRole::cross) {
       // Neighbouring tiles of a head write to the same cache lines, so neighbouring tasks take different heads.
       work_.run(tasks, [&](std::size_t task, std::size_t) {
         append_kv(at_head(task / shape_.kv_heads, task % shape_.kv_heads));

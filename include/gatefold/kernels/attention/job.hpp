@@ -82,7 +82,7 @@ struct OwnMask {
 struct AttentionJob {
   HeadShape shape;
   float* queries;  ///< [row][head][width], as are the others. Queries and keys are rotated in place.
-  float* keys;     ///< null in cross-attention
+  float* keys;     ///< null if the cache has them already
   float* values;   ///< the keys and values of padding are overwritten with zeros
   float* out;      ///< it may be `queries`
   std::span<const CachedRows> sequences{};

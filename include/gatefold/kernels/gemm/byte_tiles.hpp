@@ -86,9 +86,9 @@ struct WideTiles {
   }
 };
 
-/// For unpacked blocks with minimums, whose levels are so small that a group's sums fit 16 bits. With `Halves` a
-/// block has two groups.
-template <class A, bool Halves = false>
+/// For unpacked blocks with minimums, whose levels are below 128. With `Halves` a block has two groups. `InShorts`
+/// needs levels so small that a group's sums fit 16 bits.
+template <class A, bool Halves = false, bool InShorts = Isa<A>::short_sums>
 struct NarrowTiles {
   static constexpr bool centred = false;
   static constexpr std::size_t prefetches = block_quads;
@@ -96,7 +96,7 @@ struct NarrowTiles {
   static constexpr std::size_t max_sums(std::size_t /*tokens*/) { return 2 * max_tokens; }
 
   [[gnu::always_inline]] static Ints<A> add(Ints<A> sums, Ints<A> weights, Ints<A> inputs) {
-    if constexpr (Isa<A>::short_sums)
+    if constexpr (InShorts)
       return Isa<A>::add_pairs(sums, weights, inputs);
     else
       return Isa<A>::dot_bytes(sums, weights, inputs);
@@ -135,7 +135,7 @@ struct NarrowTiles {
           const Floats<A> total(input(t)->totals[Halves ? group : 2]);
 #pragma GCC unroll 8
           for (std::size_t v = 0; v < Vectors; ++v) {
-            if constexpr (Isa<A>::short_sums) dots[t][v] = Isa<A>::join_pairs(dots[t][v]);
+            if constexpr (InShorts) dots[t][v] = Isa<A>::join_pairs(dots[t][v]);
             Floats<A>& sum = sums.of[t][v];
             sum = multiply_add<A>(Floats<A>::load_aligned(factors + panel_rows + v * lanes<A>), total, sum);
             sum = multiply_add<A>(xsimd::to_float(dots[t][v]), Floats<A>::load_aligned(factors + v * lanes<A>) * scale,

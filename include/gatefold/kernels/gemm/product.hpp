@@ -67,7 +67,7 @@ void multiply_unpacked(const Product& product, const Reader<A>& reader) {
       tile.columns = count * block_columns;
       tile.accumulate = column > 0;
       prefetcher.address = reinterpret_cast<std::uintptr_t>(span) + coding.span_bytes + prefetch_distance<A>;
-      prefetcher = reader.unpack(span, count, blocks, prefetcher);
+      prefetcher.address = reader.unpack(span, count, blocks, prefetcher).address;
       part.inputs = product.inputs + column / block_columns * sizeof(InputBlock);
       largest.run(part, row, tile, prefetcher);
     }
@@ -92,7 +92,10 @@ void multiply_quantized(const Product& product) {
   if (coding.bits == 8) return multiply<A, Wide>(product);
   const Reader<A>& reader = *reader_of<A>(product.coding);
   if (product.tokens == 1) return multiply_streamed<A>(product, reader);
-  if (coding.group < block_columns) return multiply_unpacked<A, NarrowTiles<A, true>>(product, reader);
+  if (coding.group < block_columns) {
+    return (coding.zero <= 32 ? multiply_unpacked<A, NarrowTiles<A, true>>
+                              : multiply_unpacked<A, NarrowTiles<A, true, false>>)(product, reader);
+  }
   (reader.centred ? multiply_unpacked<A, Wide> : multiply_unpacked<A, Narrow>)(product, reader);
 }
 

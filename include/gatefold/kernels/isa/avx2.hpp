@@ -61,6 +61,14 @@ struct Isa<A> : Portable<A> {
                                indices);
   }
 
+  template <std::size_t Size>
+  static Ints<A> look_up_pairs(const std::uint16_t* table, Ints<A> indices) {
+    const auto* words = reinterpret_cast<const int*>(table);
+    const Ints<A> low = _mm256_i32gather_epi32(words, indices & 0xffff, 2);
+    const Ints<A> high = _mm256_i32gather_epi32(words, indices >> 16, 2);
+    return (low & 0xffff) | high << 16;
+  }
+
   static Ints<A> load_bytes(const std::int8_t* at) {
     return _mm256_cvtepi8_epi32(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(at)));
   }

@@ -43,6 +43,18 @@ struct Isa<A> : Portable<A> {
                                indices);
   }
 
+  // A permutation looks into 64 entries. Even 32 of those take less time than two gathers.
+  template <std::size_t Size>
+  [[gnu::always_inline]] static Ints<A> look_up_pairs(const std::uint16_t* table, Ints<A> indices) {
+    if constexpr (Size == 64) {
+      return _mm512_permutex2var_epi16(_mm512_loadu_si512(table), indices, _mm512_loadu_si512(table + 32));
+    } else {
+      return _mm512_mask_blend_epi16(_mm512_test_epi16_mask(indices, _mm512_set1_epi16(Size / 2)),
+                                     look_up_pairs<Size / 2>(table, indices),
+                                     look_up_pairs<Size / 2>(table + Size / 2, indices));
+    }
+  }
+
   static Ints<A> load_bytes(const std::int8_t* at) {
     return _mm512_cvtepi8_epi32(_mm_loadu_si128(reinterpret_cast<const __m128i*>(at)));
   }

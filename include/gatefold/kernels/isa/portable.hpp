@@ -142,6 +142,15 @@ struct Portable {
     return load_bits<A>(bytes);
   }
 
+  /// Replaces each half of each lane, which is below `Size`, by its entry in the table.
+  template <std::size_t Size>
+  static Ints<A> look_up_pairs(const std::uint16_t* table, Ints<A> indices) {
+    std::uint16_t halves[2 * lanes<A>];
+    store_bits<A>(indices, halves);
+    for (std::uint16_t& half : halves) half = table[half];
+    return load_bits<A>(halves);
+  }
+
   static Ints<A> load_bytes(const std::int8_t* at) {
     std::int32_t wide[lanes<A>];
     for (std::size_t lane = 0; lane < lanes<A>; ++lane) wide[lane] = at[lane];  // NOLINT(bugprone-signed-char-misuse)

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "../gemm/tiles.hpp"
+#include "block_codes.hpp"
 #include "coding.hpp"
 
 namespace gatefold::detail::simd {
@@ -38,53 +39,32 @@ class ReaderOf {
   static constexpr bool below_32 = !coding.minimums && coding.zero <= 16;
   static constexpr bool centred = groups == 1 && !coding.minimums && !(below_32 && Isa<A>::short_sums);
 
-  /// The bits of a quad in one plane, from bit `To` on.
-  template <std::size_t Bits, int To>
-  [[gnu::always_inline]] static Ints<A> part(const std::byte* plane, std::size_t quad) {
-    const Ints<A> entry = load_bits<A>(plane + quad * Bits / 8 * 4 * panel_rows);
-    const auto from = static_cast<int>(quad * Bits % 8);
-    return (from >= To ? entry >> (from - To) : entry << (To - from)) & (((1 << Bits) - 1) << To) * 0x01010101;
-  }
+  using Codes = BlockCodes<A, Index>;
 
-  [[gnu::always_inline]] static Ints<A> levels(const std::byte* block, std::size_t row, std::size_t quad) {
-    constexpr std::size_t low = coding.low_bits;
-    const std::byte* planes = block + coding.planes_offset + 4 * row;
-    Ints<A> result = part<low, 0>(planes, quad);
-    if constexpr (coding.bits > low) result |= part<coding.bits - low, int{low}>(planes + 4 * low * panel_rows, quad);
-    if constexpr (looked_up) result = Isa<A>::look_up(coding.table, result);
-    return result;
+  [[gnu::always_inline]] static Ints<A> levels(const Codes& block, std::size_t quad) {
+    if constexpr (looked_up) return Isa<A>::look_up(coding.table, block.codes(quad));
+    return block.codes(quad);
   }
 
   /// `kind` is 0 for the scales and 1 for the minimums, which for a format without any stand for its zero.
-  [[gnu::always_inline]] static Floats<A> factors(const std::byte* span, const std::byte* block, std::size_t group,
-                                                  std::size_t kind, std::size_t row) {
-    const std::size_t own = coding.minimums ? kind : 0;
-    const std::byte* stored = block + (coding.minimums ? 2 * group + kind : group) * coding.scale_bytes;
-    Floats<A> result;
-    if constexpr (coding.scales == Scales::f16) {
-      result = Isa<A>::load_f16(reinterpret_cast<const F16*>(stored) + row);
-    } else if constexpr (coding.scales == Scales::stepped) {
-      result = xsimd::to_float(Isa<A>::load_bytes(reinterpret_cast<const std::int8_t*>(stored) + row)) *
-               Isa<A>::load_f16(reinterpret_cast<const F16*>(span) + own * panel_rows + row);
-    } else {
-      const Ints<A> exponents = Isa<A>::load_bytes(reinterpret_cast<const std::int8_t*>(stored) + row) & 0xff;
-      result = from_bits<A>(xsimd::select(exponents < 2, (exponents + 1) << 21, (exponents - 1) << 23));
-    }
-    return own == kind ? result : result * static_cast<float>(-coding.zero);
+  [[gnu::always_inline]] static Floats<A> factors(const Codes& block, std::size_t group, std::size_t kind) {
+    if (coding.minimums || kind == 0) return block.factors(group, kind);
+    return block.factors(group, 0) * static_cast<float>(-coding.zero);
   }
 
   static Prefetcher<A> unpack(const std::byte* span, std::size_t count, UnpackedBlock* out, Prefetcher<A> prefetcher) {
-    for (const std::byte* block = span + coding.steps_bytes; count > 0; --count, ++out, block += coding.block_bytes) {
+    const std::byte* stored = span + coding.steps_bytes;
+    for (std::size_t index = 0; index < count; ++index, ++out, stored += coding.block_bytes) {
       for (std::size_t row = 0; row < panel_rows; row += lanes<A>) {
+        const Codes block({span, stored, index, row});
 #pragma GCC unroll 8
         for (std::size_t quad = 0; quad < block_quads; ++quad) {
-          store_bits<A>(levels(block, row, quad) + (centred ? (128 - coding.zero) * 0x01010101 : 0),
-                        out->levels[quad][row]);
+          store_bits<A>(levels(block, quad) + (centred ? (128 - coding.zero) * 0x01010101 : 0), out->levels[quad][row]);
           if (quad * panel_rows < unpack_prefetches * lanes<A>) prefetcher.next();
         }
 #pragma GCC unroll 4
         for (std::size_t i = 0; i < (centred ? 1 : 2 * groups); ++i) {
-          factors(span, block, i / 2, i % 2, row).store_aligned(out->factors[i / 2][i % 2] + row);
+          factors(block, i / 2, i % 2).store_aligned(out->factors[i / 2][i % 2] + row);
         }
       }
     }
@@ -92,10 +72,9 @@ class ReaderOf {
   }
 
   /// Levels that need all of a byte must be signed for some CPUs.
-  static constexpr bool flipped = looked_up && Isa<A>::signed_weights;
+  static constexpr bool flipped = looked_up && centred && Isa<A>::signed_weights;
 
-  [[gnu::always_inline]] static Ints<A> dot(const std::byte* block, std::size_t row, std::size_t group,
-                                            const Ints<A> (&x)[block_quads]) {
+  [[gnu::always_inline]] static Ints<A> dot(const Codes& block, std::size_t group, const Ints<A> (&x)[block_quads]) {
     constexpr bool in_shorts = Isa<A>::short_sums && coding.zero <= 32;
     constexpr std::size_t run = groups == 1 && in_shorts && coding.bits < 6 ? block_quads : block_quads / 2;
     Ints<A> whole(0);
@@ -103,7 +82,7 @@ class ReaderOf {
 #pragma GCC unroll 8
     for (std::size_t step = 0; step < block_quads / groups; ++step) {
       const std::size_t quad = group * block_quads / groups + step;
-      const Ints<A> w = levels(block, row, quad) ^ (flipped ? ~0x7f7f7f7f : 0);
+      const Ints<A> w = levels(block, quad) ^ (flipped ? ~0x7f7f7f7f : 0);
       if constexpr (in_shorts)
         part = Isa<A>::add_pairs(part, w, x[quad]);
       else
@@ -128,20 +107,23 @@ class ReaderOf {
 #pragma GCC unroll 8
       for (std::size_t quad = 0; quad < block_quads; ++quad) x[quad] = Isa<A>::broadcast_bits(input.values + 4 * quad);
       const Ints<A> offset(centred ? (input.offset >> 7) * (coding.zero - (flipped ? 128 : 0)) : 0);
-      Prefetcher<A> prefetcher{reinterpret_cast<std::uintptr_t>(block) + prefetch_distance<A>, cache_line};
+      constexpr std::size_t fetched =
+          coding.trits ? coding.span_bytes / span_blocks : coding.block_bytes + coding.steps_bytes;
+      const std::byte* here = coding.trits ? span + index % span_blocks * fetched : block;
+      Prefetcher<A> prefetcher{reinterpret_cast<std::uintptr_t>(here) + prefetch_distance<A>, cache_line};
       for (std::size_t row = 0; row < panel_rows; row += lanes<A>) {
 #pragma GCC unroll 8
-        for (std::size_t line = 0;
-             line * cache_line * panel_rows < (coding.block_bytes + coding.steps_bytes) * lanes<A>; ++line) {
+        for (std::size_t line = 0; line * cache_line * panel_rows < fetched * lanes<A>; ++line) {
           prefetcher.next();
         }
+        const Codes codes({span, block, index % span_blocks, row});
         Floats<A> sum = Floats<A>::load_aligned(sums + row);
 #pragma GCC unroll 2
         for (std::size_t group = 0; group < groups; ++group) {
           if constexpr (!centred)
-            sum = multiply_add<A>(factors(span, block, group, 1, row), input.totals[groups == 1 ? 2 : group], sum);
-          sum = multiply_add<A>(xsimd::to_float(dot(block, row, group, x) + offset),
-                                factors(span, block, group, 0, row) * input.scale, sum);
+            sum = multiply_add<A>(factors(codes, group, 1), input.totals[groups == 1 ? 2 : group], sum);
+          sum = multiply_add<A>(xsimd::to_float(dot(codes, group, x) + offset), factors(codes, group, 0) * input.scale,
+                                sum);
         }
         sum.store_aligned(sums + row);
       }

@@ -3,6 +3,7 @@
 
 #include <cmath>
 #include <cstddef>
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -25,14 +26,24 @@ inline constexpr std::string_view expert_count_keys[] = {"num_local_experts", "n
 /// "norm_topk_prob".
 inline constexpr SettingKey renormalize_key{"norm_topk_prob", "layers.*.ffn.router.renormalize", "expert_weights_norm"};
 
+/// The same keys with some values replaced, for a family whose configs have several spellings.
+[[gnu::cold]] inline FamilyConfig with_values(FamilyConfig keys, const Json& values) {
+  Json all = keys.json();
+  all.update(values);
+  static_cast<Config&>(keys) = Config(std::move(all), keys.subject());
+  return keys;
+}
+
 /// The sizes and settings that such decoders share. A family reads those of its heads and experts on top.
 struct DecoderConfig : DecoderShape {
   const FamilyConfig* keys;  ///< that it was read from
   double epsilon;            ///< of the norms
   Rope rope;                 ///< of every attention layer
 
-  /// Reads them, and refuses the keys that would ask for something else.
-  [[gnu::cold]] explicit DecoderConfig(const FamilyConfig& config)
+  /// Reads them, and refuses the keys that would ask for something else. A family with several kinds of RoPE reads
+  /// those itself, and gives any as `positions`.
+  [[gnu::cold]] explicit DecoderConfig(const FamilyConfig& config, std::string_view epsilon_key = "rms_norm_eps",
+                                       std::optional<Rope> positions = {})
       : DecoderShape{.vocabulary = read_vocabulary(config),
                      .width = config.size("hidden_size"),
                      .layers = read_layers(config, "num_hidden_layers"),
@@ -40,8 +51,8 @@ struct DecoderConfig : DecoderShape {
                      .hidden = config.size("intermediate_size"),
                      .tied = config.flag("tie_word_embeddings") && config.hints.may_tie},
         keys(&config),
-        epsilon(read_epsilon(config, "rms_norm_eps")),
-        rope(read_rope(config)) {
+        epsilon(read_epsilon(config, epsilon_key)),
+        rope(positions ? *positions : read_rope(config)) {
     limit_product(config, "hidden_size", {layers, width}, 24);
     const Config& whole = config.whole;
     if (whole.find("attention_chunk_size") != nullptr) whole.unsupported("attention_chunk_size");

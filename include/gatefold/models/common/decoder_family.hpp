@@ -5,3 +5,4 @@
 #include "decoder_gguf.hpp"
 #include "decoder_layers.hpp"
 #include "decoder_writing.hpp"
+#include "layer_types.hpp"

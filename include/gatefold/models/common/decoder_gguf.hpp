@@ -12,20 +12,40 @@
 
 namespace gatefold::families {
 
-/// The sizes that every decoder has, and RoPE.
-[[gnu::cold]] inline void read_gguf_decoder(GgufConfig& file) {
+/// The vocabulary, the width and the layers, without those that predict further tokens.
+[[gnu::cold]] inline void read_gguf_sizes(GgufConfig& file) {
   const Config& keys = file.keys();
   const std::vector<std::size_t> embedding = file.shape_of("token_embd.weight");
   if (embedding.empty()) fail<FileError>(keys.subject(), ": has no tensor token_embd.weight");
-  if (file.has_tensor("blk.*.attn_qkv"))
+  const std::size_t blocks = read_layers(keys, file.key("block_count"));
+  const bool predicts = file.defaults().contains("num_nextn_predict_layers");
+  const std::size_t extra = predicts ? file.size_or("nextn_predict_layers", 0) : 0;
+  if (extra >= blocks)
+    keys.refuse(file.key("nextn_predict_layers"), detail::concat("fewer than the ", blocks, " blocks"));
+  if (predicts) file.config["num_nextn_predict_layers"] = extra;
+  file.config["vocab_size"] = embedding.front();
+  file.config["hidden_size"] = file.size("embedding_length");
+  file.config["num_hidden_layers"] = blocks - extra;
+  file.config["num_attention_heads"] = file.size("attention.head_count");
+}
+
+/// The epsilon of the norms, under either of its keys.
+[[gnu::cold]] inline double read_gguf_epsilon(GgufConfig& file) {
+  const Config& keys = file.keys();
+  return keys.number(file.key("attention.layer_norm_rms_epsilon"),
+                     keys.number(file.key("attention.layer_norm_epsilon"), 1e-5));
+}
+
+/// The sizes that every decoder has, and RoPE.
+[[gnu::cold]] inline void read_gguf_decoder(GgufConfig& file) {
+  const Config& keys = file.keys();
+  read_gguf_sizes(file);
+  if (file.has_tensor("blk.*.attn_qkv") && !file.has_tensor("blk.*.ssm_a"))
     fail<UnsupportedError>(keys.subject(), ": has fused tensors such as blk.0.attn_qkv; convert without --fuse-qkv");
   Json& config = file.config;
-  config["vocab_size"] = embedding.front();
-  config["hidden_size"] = file.size("embedding_length");
-  config["num_hidden_layers"] = read_layers(keys, file.key("block_count"));
-  config["intermediate_size"] = file.size("feed_forward_length");
-  config["num_attention_heads"] = file.size("attention.head_count");
-  config["rms_norm_eps"] = keys.number(file.key("attention.layer_norm_rms_epsilon"), 1e-5);
+  if (file.size_or("feed_forward_length", 0) != 0 || file.has_tensor("blk.*.ffn_up"))
+    config["intermediate_size"] = file.size_or("feed_forward_length", 0);
+  config["rms_norm_eps"] = read_gguf_epsilon(file);
   config["max_position_embeddings"] = keys.size(file.key("context_length"), 2048);
   config["tie_word_embeddings"] = !file.has_tensor("output.weight");
   detail::read_gguf_rope(file);

@@ -48,20 +48,26 @@ inline double read_epsilon(const Config& config, std::string_view key) {
 /// The activation that transformers calls `name`. That is what the config's `key` comes to.
 inline Activation activation_named(std::string_view name, const Config& config, std::string_view key) {
   if (name == "relu") return Activation::relu;
+  if (name == "relu2") return Activation::squared_relu;
   if (name == "silu" || name == "swish") return Activation::silu;
   if (name == "gelu" || name == "gelu_python") return Activation::gelu;
   for (const char* approximate : {"gelu_new", "gelu_pytorch_tanh", "gelu_python_tanh", "gelu_fast", "gelu_accurate"}) {
     if (name == approximate) return Activation::gelu_tanh;
   }
-  config.unsupported(key, "relu, silu, gelu, gelu_new and gelu_pytorch_tanh");
+  config.unsupported(key, "relu, relu2, silu, gelu, gelu_new and gelu_pytorch_tanh");
 }
 
-/// "attention_bias", for all four matrices of each attention layer.
+/// The activation that a key names.
+inline Activation read_activation(const Config& config, std::string_view key) {
+  return activation_named(config.text(key, ""), config, key);
+}
+
+/// "attention_bias", for all matrices of each attention layer.
 inline BiasKey attention_bias() {
-  return {
-      "attention_bias",
-      {"layers.*.attention.query", "layers.*.attention.key", "layers.*.attention.value", "layers.*.attention.output"},
-      "blk.0.attn_q.bias"};
+  return {"attention_bias",
+          {"layers.*.attention.query", "layers.*.attention.key", "layers.*.attention.value", "layers.*.attention.gate",
+           "layers.*.attention.output"},
+          "blk.*.attn_q.bias"};
 }
 
 /// The same for the queries, keys and values alone.

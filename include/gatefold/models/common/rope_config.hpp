@@ -68,4 +68,22 @@ inline void read_yarn(Rope& values, const Config& rope, const Config& config) {
   return values;
 }
 
+/// What `read_rope` takes for one type of layer, in a config whose `rope_parameters` has an object for each type. Older
+/// configs have the base in `base_key`, and a `rope_scaling` that applies if the type is `scaled`.
+[[gnu::cold]] inline Config rope_keys_for(const Config& config, std::string_view type, std::string_view base_key,
+                                          bool scaled) {
+  const Config all = config.object("rope_parameters");
+  for (const auto& item : all.json().items()) {
+    if (item.key() != "full_attention" && item.key() != "sliding_attention")
+      all.unsupported(item.key(), "full_attention and sliding_attention");
+  }
+  Json own = all.object(type).json();
+  if (scaled) own.update(config.object("rope_scaling").json());
+  Json keys;
+  keys["rope_parameters"] = std::move(own);
+  keys["rope_theta"] = config.positive(base_key);
+  keys["max_position_embeddings"] = config.size("max_position_embeddings");
+  return {std::move(keys), config.subject()};
+}
+
 }  // namespace gatefold::families

@@ -26,19 +26,25 @@ inline std::vector<SettingKey> sigmoid_router_keys() {
   return MoE(router, make_swiglu(config, config.hidden), make_swiglu(config, config.shared_hidden));
 }
 
-/// Reads their sizes, and returns the parts of a decoder that has them.
-[[gnu::cold]] inline DecoderParts read_sigmoid_experts(DecoderConfig& config) {
+/// Refuses the keys of such a router that do not fit the config's experts, or that ask for another router.
+[[gnu::cold]] inline void check_sigmoid_router(const DecoderConfig& config) {
   const FamilyConfig& keys = *config.keys;
   if (keys.whole.text("scoring_func", "sigmoid") != "sigmoid") keys.whole.unsupported("scoring_func", "sigmoid");
   if (keys.whole.text("topk_method", "noaux_tc") != "noaux_tc") keys.whole.unsupported("topk_method", "noaux_tc");
   if (keys.whole.size("moe_layer_freq", 1) != 1) keys.whole.unsupported("moe_layer_freq");
-  config.read_experts("n_routed_experts", "moe_intermediate_size");
   const std::size_t groups = keys.size("n_group", 1);
   if (config.experts % groups != 0)
     keys.refuse("n_group", detail::concat("a divisor of the ", config.experts, " experts"));
   if (keys.size("topk_group", 1) > groups) keys.refuse("topk_group", detail::concat("at most ", groups));
   if (const std::size_t open = config.experts / groups * keys.size("topk_group", 1); config.top_k > open)
     keys.refuse("num_experts_per_tok", detail::concat("at most the ", open, " experts of the kept groups"));
+}
+
+/// Reads their sizes, and returns the parts of a decoder that has them.
+[[gnu::cold]] inline DecoderParts read_sigmoid_experts(DecoderConfig& config) {
+  const FamilyConfig& keys = *config.keys;
+  config.read_experts("n_routed_experts", "moe_intermediate_size");
+  check_sigmoid_router(config);
   config.shared_hidden = keys.size("n_shared_experts", 0, 0) * config.hidden;
   config.read_dense_layers([&](std::size_t layer) { return layer < keys.size("first_k_dense_replace", 0, 0); });
 
@@ -51,12 +57,7 @@ inline std::vector<SettingKey> sigmoid_router_keys() {
     parts.gguf_names.push_back({"layers.*.ffn.shared." + part, "blk.*.ffn_" + part + "_shexp"});
   }
   if (config.shared_hidden == 0) parts.unused.emplace_back("model.layers.*.mlp.shared_experts");  // they are empty
-  // Layers after the last predict further tokens, for speculative decoding. Some configs do not count theirs.
-  const std::size_t counted = keys.whole.size("num_mtp_layers", keys.size("num_nextn_predict_layers", 0, 0), 0);
-  for (std::size_t extra = 0; extra < std::clamp<std::size_t>(counted, 1, 1024); ++extra) {
-    parts.unused.push_back(detail::concat("model.layers.", config.layers + extra));
-    parts.unused.push_back(detail::concat("blk.", config.layers + extra));
-  }
+  parts.skip_prediction_layers(config);
   return parts;
 }
 
@@ -70,12 +71,6 @@ inline std::vector<SettingKey> sigmoid_router_keys() {
 
 /// Their keys in a GGUF file. `implied` says that a file which does not name its router has the sigmoid.
 [[gnu::cold]] inline void read_gguf_sigmoid_experts(GgufConfig& file, FunctionRef<bool()> implied) {
-  const std::size_t blocks = file.size("block_count");
-  const std::size_t extra = file.size_or("nextn_predict_layers", 0);
-  if (extra >= blocks)
-    file.keys().refuse(file.key("nextn_predict_layers"), detail::concat("fewer than the ", blocks, " blocks"));
-  file.config["num_nextn_predict_layers"] = extra;
-  file.config["num_hidden_layers"] = blocks - extra;
   read_gguf_experts(file, "n_routed_experts", "moe_intermediate_size");
   const std::size_t gating = file.size_or("expert_gating_func", 0);
   if (gating != static_cast<std::size_t>(GgufGating::sigmoid) && (gating != 0 || !implied()))

@@ -21,12 +21,27 @@ class TypeText {
 
   TypeText& flag(std::string_view field, bool value) { return value ? add(field, "true") : *this; }
 
-  TypeText& heads(const Heads& heads) {
-    return add("heads", concat("{.query = ", heads.query, ", .kv = ", heads.kv, ", .width = ", heads.width, "}"));
+  TypeText& heads(const Heads& heads, std::string_view field = "heads") {
+    return add(field, concat("{.query = ", heads.query, ", .kv = ", heads.kv, ", .width = ", heads.width, "}"));
+  }
+
+  /// Begins the alias's next argument, which is a struct of that name.
+  TypeText& then(std::string_view shape) {
+    text_ += concat("}, gatefold::", shape, "{");
+    return *this;
+  }
+
+  TypeText& mixer(const MixerShape& shape) {
+    then("MixerShape").layers("attention_layers", shape.attention_layers);
+    if (const MixerHeads& h = shape.heads; h.key != 0) {
+      add("heads", concat("{.key = ", h.key, ", .value = ", h.value, ", .key_width = ", h.key_width,
+                          ", .value_width = ", h.value_width, "}"));
+    }
+    return size("taps", shape.taps, MixerShape{}.taps);
   }
 
   TypeText& activation(Activation value, Activation usual) {
-    constexpr const char* names[] = {"relu", "silu", "gelu", "gelu_tanh", "tanh", "sigmoid"};
+    constexpr const char* names[] = {"relu", "silu", "gelu", "gelu_tanh", "tanh", "sigmoid", "squared_relu"};
     return value == usual ? *this
                           : add("activation", concat("gatefold::Activation::", names[static_cast<std::size_t>(value)]));
   }
@@ -37,14 +52,21 @@ class TypeText {
   }
 
   TypeText& layers(std::string_view field, const LayerSet& set) {
+    return list_of(set) == "{}" ? *this : add(field, list_of(set));
+  }
+
+  static std::string list_of(const LayerSet& set) {
     std::string list;
     for (std::size_t layer = 0; layer < LayerSet::limit; ++layer) {
       if (set.contains(layer)) list += concat(list.empty() ? "" : ", ", layer);
     }
-    return list.empty() ? *this : add(field, concat("{", list, "}"));
+    return concat("{", list, "}");
   }
 
-  [[nodiscard]] std::string text() const { return text_ + "}>"; }
+  /// `last` is a further argument.
+  [[nodiscard]] std::string text(std::string_view last = {}) const {
+    return concat(text_, "}", last.empty() ? "" : ", ", last, ">");
+  }
 
  private:
   TypeText& add(std::string_view field, const std::string& value) {

@@ -43,11 +43,32 @@ inline DistanceBias distance_bias(const AttentionSpec& spec, Pass& pass) {
   return {table.data(), reach};
 }
 
+/// The index of the state that a layer with a `shared_cache` reads.
+inline std::size_t find_shared_cache(const AttentionSpec& spec, std::span<const StateSpec> states, std::size_t layer) {
+  for (std::size_t index = 0; index < states.size() && spec.shared_cache < layer; ++index) {
+    const StateSpec& state = states[index];
+    if (state.type != nullptr || state.of_source || state.of_predictor || state.layer_index != spec.shared_cache)
+      continue;
+    if (spec.mask.role == AttentionRole::causal && state.window == spec.mask.window && state.heads == spec.heads.kv &&
+        state.width == spec.heads.width)
+      return index;
+  }
+  fail<MismatchError>("layer ", layer, " shares the cache of layer ", spec.shared_cache.value_or(0),
+                      ", which must be earlier, and causal attention with the same key heads and window");
+}
+
 inline std::span<CachedRows> sequences_of(const AttentionSpec& spec, std::size_t rows, Pass& pass) {
   const PassState& state = state_of(pass);
   if (!state.positions.empty()) fail<MismatchError>("attention needs every row, so it cannot be part of an expert");
   const bool cached = spec.mask.role != AttentionRole::bidirectional;
-  const std::size_t index = cached ? state.claim_state(spec.layer, nullptr) : 0;
+  std::size_t index = 0;
+  if (spec.shared_cache) {
+    index = find_shared_cache(spec, state.states, state.layer);
+    if (!state.used_states[index])
+      fail<InputError>("layer ", state.layer, " shares the cache of a layer that has not run");
+  } else if (cached) {
+    index = state.claim_state(spec.layer, nullptr);
+  }
   if (cached && state.states[index].window != spec.mask.window) {
     fail<InputError>("a window was changed from ", state.states[index].window, " to ", spec.mask.window,
                      " under a session");
@@ -113,7 +134,10 @@ inline void normalize_scores(std::span<float> row, float sink) {
 GATEFOLD_INLINE void plan_attention(Plan& plan, const AttentionSpec& spec) {
   const detail::HeadShape shape = detail::head_shape(spec);
   if (const auto* listener = detail::state_of(plan).on_attention) (*listener)(spec);
-  if (spec.mask.role == AttentionRole::bidirectional) {
+  if (spec.shared_cache) {
+    detail::find_shared_cache(spec, detail::state_of(plan).states, detail::state_of(plan).layer);
+    detail::state_of(plan).shares_caches = true;
+  } else if (spec.mask.role == AttentionRole::bidirectional) {
     detail::state_of(plan).whole_sequences = true;
   } else {
     detail::state_of(plan).add_state({.layer = spec.layer,
@@ -121,7 +145,8 @@ GATEFOLD_INLINE void plan_attention(Plan& plan, const AttentionSpec& spec) {
                                       .width = shape.width,
                                       .window = spec.mask.window,
                                       .keys_only = spec.keys_are_values,
-                                      .of_source = spec.mask.role == AttentionRole::cross});
+                                      .of_source = spec.mask.role == AttentionRole::cross,
+                                      .layer_index = detail::state_of(plan).layer});
   }
   const std::size_t reach = spec.positions.reach;
   if (reach > detail::max_reach)
@@ -137,8 +162,9 @@ GATEFOLD_INLINE void attend(const AttentionSpec& spec, RowSpan<float> q, RowSpan
   const detail::HeadShape shape = detail::head_shape(spec);
   const bool cross = spec.mask.role == AttentionRole::cross;
   detail::check_rows_are("the queries", q, q.rows, shape.query_heads * shape.width);
-  if (!cross) detail::check_rows_are("the keys", k, q.rows, shape.kv_heads * shape.width);
-  if (!cross) detail::check_rows_are("the values", v, q.rows, k.width);
+  const bool appends = !cross && !spec.shared_cache;
+  if (appends) detail::check_rows_are("the keys", k, q.rows, shape.kv_heads * shape.width);
+  if (appends) detail::check_rows_are("the values", v, q.rows, k.width);
   if (spec.sinks.rows != 0) detail::check_rows_are("the sinks", spec.sinks, 1, shape.query_heads);
 
   detail::Rotation rotation;
@@ -151,7 +177,7 @@ GATEFOLD_INLINE void attend(const AttentionSpec& spec, RowSpan<float> q, RowSpan
   const std::span<detail::CachedRows> sequences = detail::sequences_of(spec, q.rows, pass);
   const detail::AttentionJob job{.shape = shape,
                                  .queries = q.data,
-                                 .keys = cross ? nullptr : k.data,
+                                 .keys = appends ? k.data : nullptr,
                                  .values = v.data,
                                  .out = q.data,
                                  .sequences = sequences,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 
 #include "../../module/pass.hpp"
 #include "../../module/plan.hpp"
@@ -28,13 +29,15 @@ struct AttentionSpec {
   RowSpan<const float> sinks{};   ///< none, or for each query head one more score, which has no value
   std::size_t first_rotated = 0;  ///< the channels of a head before this one are not rotated
   bool keys_are_values = false;   ///< then the cache holds them once
+  /// If set, the layer has no keys and values of its own, and reads the cache of the earlier layer of this index.
+  std::optional<std::size_t> shared_cache{};
 };
 
 /// Declares the KV cache and the scratch of `attend`.
 void plan_attention(Plan& plan, const AttentionSpec& spec);
 
 /// Appends the keys and values to each sequence's cache, and replaces the queries by their results. A row holds its
-/// heads one after the other. It may change `k` and `v`; cross-attention takes none, and reads the source's.
+/// heads one after the other. It may change `k` and `v`; cross-attention and a layer with a `shared_cache` take none.
 ///
 /// Throws `MismatchError` if shapes disagree, and `InputError` if cross-attention has no source.
 void attend(const AttentionSpec& spec, RowSpan<float> q, RowSpan<float> k, RowSpan<float> v, Pass pass);

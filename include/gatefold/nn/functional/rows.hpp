@@ -17,6 +17,12 @@ void add_scaled(RowSpan<const float> a, RowSpan<const float> b, double factor, R
 /// x = factor · x.
 void scale_rows(RowSpan<float> x, double factor, const Pass& pass);
 
+/// x = x · factors, value by value.
+void multiply_rows(RowSpan<float> x, RowSpan<const float> factors, const Pass& pass);
+
+/// x = factor · x / sqrt(Σ x² + epsilon), for each row.
+void l2_normalize_rows(RowSpan<float> x, double epsilon, double factor, const Pass& pass);
+
 /// x = clamp(x, -limit, limit), if the limit is above 0.
 void clip_rows(RowSpan<float> x, double limit);
 
@@ -51,6 +57,19 @@ GATEFOLD_INLINE void scale_rows(RowSpan<float> x, double factor, const Pass& pas
   const auto kernel = detail::state_of(pass).work.kernels->add_scaled;
   pass.for_each_row(x.rows, x.width, [&](std::size_t row) {
     kernel(nullptr, x[row].data(), static_cast<float>(factor), x[row].data(), x.width);
+  });
+}
+
+GATEFOLD_INLINE void multiply_rows(RowSpan<float> x, RowSpan<const float> factors, const Pass& pass) {
+  detail::check_rows_are("the factors of multiply_rows", factors, x.rows, x.width);
+  const auto kernel = detail::state_of(pass).work.kernels->multiply;
+  pass.for_each_row(x.rows, x.width, [&](std::size_t row) { kernel(x[row].data(), factors[row].data(), x.width); });
+}
+
+GATEFOLD_INLINE void l2_normalize_rows(RowSpan<float> x, double epsilon, double factor, const Pass& pass) {
+  const auto kernel = detail::state_of(pass).work.kernels->l2_norm;
+  pass.for_each_row(x.rows, x.width, [&](std::size_t row) {
+    kernel(x[row].data(), static_cast<float>(epsilon), static_cast<float>(factor), x.width);
   });
 }
 
