@@ -11,7 +11,7 @@ if(PROJECT_IS_TOP_LEVEL)
   option(GATEFOLD_BUILD_EXAMPLES "Build the example programs" ON)
   option(GATEFOLD_BUILD_BENCHMARKS "Build the benchmarks" ON)
   option(GATEFOLD_WERROR "Treat warnings in the tests, examples and benchmarks as errors" OFF)
-  option(GATEFOLD_QUICK "Compile the examples, programs and benchmarks without optimisation, only to check them" OFF)
+  option(GATEFOLD_QUICK "Compile in less time and with less optimisation, only to check the code" OFF)
   option(GATEFOLD_SANITIZE "Build with AddressSanitizer and UBSan, for this CPU's path alone; needs clang" OFF)
   option(GATEFOLD_FUZZ "The same, and add the program fuzz" OFF)
   if(NOT GATEFOLD_BUILD_TESTS AND NOT GATEFOLD_BUILD_EXAMPLES AND NOT GATEFOLD_BUILD_BENCHMARKS)
@@ -124,6 +124,9 @@ endif()
 
 gatefold_add_library(gatefold_compiled TEXT ${one_path})
 target_link_libraries(gatefold_compiled PRIVATE gatefold_warnings)
+if(GATEFOLD_QUICK)
+  set_source_files_properties(cmake/sources/io.cpp cmake/sources/text.cpp PROPERTIES COMPILE_OPTIONS "${light_optimisation}")
+endif()
 set(CMAKE_UNITY_BUILD OFF)  # the other targets join their sources themselves
 
 enable_testing()

@@ -71,6 +71,9 @@ int main(int argc, char** argv) {
   gf::add_standard_benchmarks<width>();
   gf::add_benchmark<Embed>("Embedding", {.formats = {gf::Format::f32}});
   gf::add_benchmark<RouterAlone>("TopKRouter");
+  gf::add_benchmark<gf::GatedDeltaNet<width, gf::MixerHeads{8, 16, 128, 128}>>("GatedDeltaNet");
+  gf::add_benchmark<gf::Mamba2<width, gf::MixerHeads{1, 32, 128, 64}>>("Mamba2");
+  gf::add_benchmark<gf::GatedShortConv<width>>("GatedShortConv");
   gf::add_benchmark<Block>("PreNormBlock");
   gf::add_benchmark<gf::Stack<gf::SwiGLU<width, 512>, gf::Repeat<2, Block>>>("Stack");
   gf::add_benchmark<gf::Decoder<Embed, gf::Repeat<2, Block>, gf::RMSNorm<width>, gf::TiedHead>>("Decoder");

@@ -14,8 +14,16 @@ file(CONFIGURE OUTPUT test_headers.cpp CONTENT "")
 target_sources(test_headers PRIVATE "${CMAKE_CURRENT_BINARY_DIR}/test_headers.cpp")
 target_link_libraries(test_headers PRIVATE test_settings)
 target_precompile_headers(test_headers PRIVATE
-  <gatefold/analysis.hpp> <gatefold/offload.hpp> <gatefold/text.hpp> <gatefold/family.hpp> <gatefold/tensor.hpp>
-  <doctest/doctest.h>)
+  <gatefold/analysis.hpp> <gatefold/offload.hpp> <gatefold/text.hpp> <gatefold/family.hpp> <gatefold/tensor.hpp>)
+
+if(GATEFOLD_QUICK)  # these then have the tests' flags
+  foreach(target IN ITEMS demo joined_examples joined_programs program_model generate_mpi joined_benchmarks)
+    if(TARGET ${target})
+      target_link_libraries(${target} PRIVATE test_settings)
+      target_precompile_headers(${target} REUSE_FROM test_headers)
+    endif()
+  endforeach()
+endif()
 
 function(add_test_library name kind)
   add_library(${name} ${kind} ${ARGN})
@@ -47,10 +55,10 @@ join_sources(tiny_models tiny_models support/models.cpp support/families.cpp)
 add_tiny_families(tiny_models)
 
 add_test_library(test_cases OBJECT)
-# Each unit compiles the shared model types again, so there are only two, and only one in a unity build.
+# Each unit compiles the shared model types again, so there are only two, or one where time matters more than memory.
 set(layer_folders core kernels tensor module nn moe runtime)
 set(model_folders io checkpoint models offload analysis text faults fuzz profile released)
-if("$CACHE{CMAKE_UNITY_BUILD}")
+if(GATEFOLD_QUICK OR "$CACHE{CMAKE_UNITY_BUILD}")
   add_test_unit(test_cases all ${layer_folders} ${model_folders} WITH size_errors.cpp fuzz/targets.cpp ${pages})
 else()
   add_test_unit(test_cases models ${model_folders} WITH fuzz/targets.cpp ${pages})

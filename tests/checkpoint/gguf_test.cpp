@@ -62,7 +62,7 @@ TEST_CASE("every tensor type keeps its format, and has the values that the gguf 
     }
     CHECK(checksum == expected["checksum"].get<std::uint64_t>());
   }
-  CHECK(formats.size() == detail::format_names.size() - 7);  // all but our own
+  CHECK(formats.size() == 16);  // quantized_test.cpp has the other types
 
   const auto ids = reference["ids"].get<std::vector<Token>>();
   const auto logits = reference["logits"].get<Doubles>();
@@ -91,7 +91,7 @@ TEST_CASE("a model from GGUF saves as a folder with the same logits") {
 TEST_CASE("what a GGUF file holds and we lack is refused by name") {
   using namespace std::string_view_literals;
   // A tensor's name is followed by its rank, its extents and its type; a key by its value's type.
-  CHECK_REFUSED(UnsupportedError, "IQ2_XXS", load_tiny(PatchedGguf("blk.1.ffn_up.weight", 20, "\x10").file()));
+  CHECK_REFUSED(UnsupportedError, "Q8_K", load_tiny(PatchedGguf("blk.1.ffn_up.weight", 20, "\x0f").file()));
   CHECK_REFUSED(UnsupportedError, "of the type 99", load_tiny(PatchedGguf("blk.1.ffn_up.weight", 20, "c").file()));
   CHECK_REFUSED(UnsupportedError, "\"mamba\"", load_tiny(PatchedGguf("general.architecture", 12, "mamba").file()));
   CHECK_REFUSED(UnsupportedError, "llama.vocab_sizf", load_tiny(PatchedGguf("llama.vocab_siz", 0, "f").file()));

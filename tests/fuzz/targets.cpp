@@ -79,7 +79,7 @@ void read_safetensors(std::string_view bytes) {
   for (const auto& [name, tensor] : files.tensors()) {
     if (tensor.shape.size() == 3) message_from([&] { load_tensor<dynamic, dynamic, dynamic>(path, name); });
   }
-  files.join_mxfp4();
+  files.join_scales({2, 2});
   read_tensors(files);
 }
 
@@ -88,8 +88,8 @@ void read_gguf(std::string_view bytes) {
   message_from([&] { use_tokenizer(Tokenizer(path)); });
   const std::string type = model_type(path);
   if (type.find(".width = 512") != std::string::npos) return use_model(load_any<MixedLlama>(path, {.threads = 1}));
-  const bool tiny = type.find(".vocabulary = 331") != std::string::npos;
-  use_model(tiny ? load_tiny(path, {.threads = 1}) : load_family(path, {.threads = 1}));
+  const bool tiny = type.find("DecoderShape{.vocabulary = 331") != std::string::npos;
+  use_model(tiny ? load_tiny(path, {.threads = 1}) : open(path, {.threads = 1}));
 }
 
 void read_config(std::string_view bytes) {

@@ -3,6 +3,7 @@
 
 #include <gatefold/io/tensor_files.hpp>
 #include <map>
+#include <set>
 
 #include "support/families.hpp"
 #include "support/models.hpp"
@@ -31,7 +32,7 @@ void for_each_family(const Body& body) {
     body(reference);
     ++count;
   }
-  CHECK(count == 19);
+  CHECK(count == 44);
 }
 
 Tensor<float, dynamic, dynamic> results_of(const AnyModel& model, const Reference& reference,
@@ -45,7 +46,7 @@ template <class E>
 void check_refused(const std::string& name, const std::string& patch, const char* text) {
   INFO(name, " with ", patch);
   const EditedCheckpoint folder(family(name), patch);
-  CHECK_REFUSED(E, text, load_family(folder.path()));
+  CHECK_REFUSED(E, text, load_family(folder.path(), {}, family(name)));
 }
 
 constexpr EncoderShape bert_shape{
@@ -101,7 +102,7 @@ TEST_CASE("padding is hidden as transformers' attention_mask hides it") {
     const AnyModel model = load_family(family(reference.name));
     const auto mask = reference.list<std::uint8_t>("mask");
     std::vector<Token> ids = reference.list("ids");
-    const std::vector<Token> types = model.generates() ? std::vector<Token>() : reference.list("types");
+    const std::vector<Token> types = model.info.family != "bert" ? std::vector<Token>() : reference.list("types");
     Session session(model, {.chunk = 32});
     ForwardOptions options{.attention_mask = mask, .token_types = types};
     if (session.takes_source()) {
@@ -114,16 +115,18 @@ TEST_CASE("padding is hidden as transformers' attention_mask hides it") {
   });
 }
 
-TEST_CASE("each decoder family loads from the GGUF file that llama.cpp's converter wrote") {
+TEST_CASE("each family loads from the GGUF file that llama.cpp's converter wrote") {
   std::size_t files = 0;
   for_each_family([&](const Reference& reference) {
     const fs::path file = family(reference.name) / "model.gguf";
     if (!fs::exists(file)) return;
-    CHECK(error_of(results_of(load_family(file), reference), reference.rows("gguf")) < agreed);
-    if (reference.name != "mistral") CHECK(model_type(file) == model_type(family(reference.name)));
+    const bool as_bert = reference.name == "xlm_roberta";
+    const AnyModel model = as_bert ? open(file, as_f32()) : load_family(file, as_f32(), family(reference.name));
+    CHECK(error_of(results_of(model, reference), reference.rows("gguf")) < agreed);
+    if (reference.name != "mistral" && !as_bert) CHECK(model_type(file) == model_type(family(reference.name)));
     ++files;
   });
-  CHECK(files == 9);
+  CHECK(files == 26);
 }
 
 TEST_CASE("each family saves under the checkpoint's own names, and packs") {
@@ -134,12 +137,21 @@ TEST_CASE("each family saves under the checkpoint's own names, and packs") {
     save_packed(model, folder.path() / "packed");
     for (const fs::path& path : {folder.path(), folder.path() / "packed"}) {
       const AnyModel again = load_family(path);
-      CHECK(same_bits(results_of(again, reference), results_of(model, reference)));
+      // Mamba's steps stay in bf16 here, but are saved in one f32 tensor with its other projections.
+      const bool widened =
+          path == folder.path() && (model.info.family == "nemotron_h" || model.info.family == "granitemoehybrid");
+      const auto results = results_of(again, reference);
+      CHECK((widened ? error_of(results, results_of(model, reference)) < f32_error
+                     : same_bits(results, results_of(model, reference))));
       CHECK(again.info.family == model.info.family);
       CHECK(again.info.start_token == model.info.start_token);
       CHECK(model_type(path) == model_type(family(reference.name)));
     }
-    if (reference.name.ends_with("_fused") || reference.name.ends_with("_mxfp4") || reference.name == "bert_heads")
+    const std::set<std::string> other_layouts{
+        "bert_heads",        "gemma3",  "gemma4",     "gpt2", "qwen3_5", "modernbert",
+        "modernbert_biased", "roberta", "xlm_roberta"};
+    if (reference.name.ends_with("_fused") || reference.name.ends_with("_mxfp4") ||
+        other_layouts.contains(reference.name))
       return;
     const detail::TensorFiles original(family(reference.name));
     const detail::TensorFiles saved(folder.path());
@@ -176,6 +188,18 @@ TEST_CASE("BERT's pooler and its head for masked tokens load on request") {
   CHECK_REFUSED(MismatchError, "head.tied is 1", load<Bert<bert_shape, MaskedLMHead<331, 24>>>(untied.path()));
 }
 
+TEST_CASE("the heads for masked tokens of RoBERTa and ModernBERT load on request") {
+  const auto check = [](const auto& model, const Reference& reference) {
+    const std::vector<Token> ids = reference.list("ids");
+    CHECK(error_of(run(model, std::span(ids).first(9)), reference.rows("predicted")) < agreed);
+  };
+  constexpr EncoderShape open_sizes{dynamic, dynamic, dynamic, {dynamic, dynamic, dynamic}, dynamic, dynamic, dynamic};
+  using Head = MaskedLMHead<dynamic, dynamic>;
+  check(load<Roberta<open_sizes, Head>>(family("roberta"), as_f32()), {"roberta"});
+  for (const char* name : {"modernbert", "modernbert_biased"})
+    check(load<ModernBert<open_sizes, Head>>(family(name), as_f32()), {name});
+}
+
 TEST_CASE("an observer gets transformers' attention weights in all three roles") {
   struct Maps : Observer {
     std::map<AttentionRole, Doubles> found;
@@ -200,7 +224,7 @@ TEST_CASE("a family's setting that is not implemented, or makes no sense, is ref
   check_refused<UnsupportedError>("bert", R"({"hidden_act": "mish"})", "hidden_act is \"mish\"");
   check_refused<UnsupportedError>("flan_t5", R"({"feed_forward_proj": "gated-mish"})", "feed_forward_proj");
   check_refused<UnsupportedError>("switch", R"({"router_dtype": "bfloat16"})", "router_dtype");
-  check_refused<UnsupportedError>("deepseek_v3", R"({"quantization_config": {"quant_method": "fp8"}})", "fp8");
+  check_refused<UnsupportedError>("deepseek_v3", R"({"quantization_config": {"quant_method": "awq"}})", "awq");
   check_refused<UnsupportedError>("deepseek_v3", R"({"scoring_func": "softmax"})", "scoring_func");
   check_refused<UnsupportedError>("qwen3", R"({"layer_types": ["linear_attention", "full_attention"]})", "layer_types");
   check_refused<UnsupportedError>("qwen3_moe", R"({"layer_types": ["full_attention", "full_attention"]})", "one kind");

@@ -23,8 +23,8 @@ Doubles last_row(const fs::path& original, const fs::path& path) {
     const auto values = load_tensor<dynamic>(original / "reference.safetensors", name);
     return std::vector<Token>(values.begin(), values.end());
   };
-  const AnyModel model =
-      original.parent_path().filename() == "families" ? load_family(path) : load_tiny(path, as_f32());
+  const AnyModel model = original.parent_path().filename() == "families" ? load_family(path, as_f32(), original)
+                                                                         : load_tiny(path, as_f32());
   Session session(model, {.context = 128, .threads = 1});
   if (session.takes_source()) session.set_source(tokens("source"));
   const auto rows = session.forward_all(tokens("ids"));
@@ -86,11 +86,11 @@ TEST_CASE("each key of a GGUF file gives the results of the config.json that say
 }
 
 TEST_CASE("a GGUF file without the keys for routing is known by its sizes") {
-  const auto config_with = [](const char* name, const std::string& prefix, const Json& patch, std::size_t tokens = 50) {
+  const auto config_with = [](const char* name, const std::string& prefix, const Json& patch, bool biased = true) {
     auto [keys, tensors] = detail::read_gguf(family(name) / "model.gguf");
     for (const char* key : {"expert_group_count", "expert_group_used_count"}) keys.erase(prefix + key);
     for (const auto& [key, value] : patch.get<Json::object_t>()) keys.merge_patch({{prefix + key, value}});
-    tensors.at("token_embd.weight").shape.front() = tokens;
+    if (!biased) std::erase_if(tensors, [](const auto& entry) { return entry.first.ends_with("exp_probs_b.bias"); });
     return GgufConfig(keys, tensors, name, detail::known_families()).config;
   };
   const auto groups = [&](const Json& patch) {
@@ -104,9 +104,9 @@ TEST_CASE("a GGUF file without the keys for routing is known by its sizes") {
   CHECK(groups({{"expert_count", 256}, {"expert_used_count", 8}, {"expert_group_count", 1}}) == std::pair(1, 1));
   CHECK(!config_with("glm4_moe", "glm4moe.", v3).contains("n_group"));
 
-  const Json flash = {{"block_count", 47}, {"expert_gating_func", nullptr}};  // GLM-4.7-Flash
-  CHECK(config_with("deepseek_v3", "deepseek2.", flash, 154880)["model_type"] == "deepseek_v3");
-  CHECK_REFUSED(UnsupportedError, "expert_gating_func", config_with("deepseek_v3", "deepseek2.", flash));
+  const Json flash = {{"expert_gating_func", nullptr}};  // GLM-4.7-Flash, or without the bias DeepSeek-V2
+  CHECK(config_with("deepseek_v3", "deepseek2.", flash)["model_type"] == "deepseek_v3");
+  CHECK_REFUSED(UnsupportedError, "expert_gating_func", config_with("deepseek_v3", "deepseek2.", flash, false));
 }
 
 TEST_CASE("a token id that llama.cpp saved as missing is missing") {

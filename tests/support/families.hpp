@@ -12,8 +12,10 @@ inline std::filesystem::path family(const std::string& name) {
   return std::filesystem::path(GATEFOLD_FIXTURES) / "families" / name;
 }
 
-/// Into the type that the generator wrote. It is compiled once, in families.cpp.
-AnyModel load_family(const std::filesystem::path& path, const LoadOptions& options = {.weights = Format::f32});
+/// Into the type that the generator wrote for this checkpoint, or for one `like` it. It is compiled once, in
+/// families.cpp.
+AnyModel load_family(const std::filesystem::path& path, const LoadOptions& options = {.weights = Format::f32},
+                     const std::filesystem::path& like = {});
 
 struct Reference {
   std::string name;

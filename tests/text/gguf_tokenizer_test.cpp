@@ -115,6 +115,7 @@ TEST_CASE("each key of a GGUF vocabulary is honoured, or changes nothing") {
       {byte_pieces, "{}", "e\u0301", {0, 5, 6}, "e\u0301"},
       {byte_pieces, R"({"pre": "qwen2"})", "e\u0301", {3, 4}, "\u00e9"},
       {byte_pieces, R"({"pre": "deepseek-r1-qwen"})", "e\u0301", {3, 4}, "\u00e9"},
+      {byte_pieces, R"({"pre": "qwen35"})", "e\u0301", {3, 4}, "\u00e9"},
       {byte_pieces, R"({"pre": "olmo"})", "e\u0301", {3, 4}, "\u00e9"},
       {byte_pieces, R"({"pre": "mpt"})", "e\u0301", {3, 4}, "\u00e9"},
       {byte_pieces, R"({"pre": "command-r"})", "e\u0301", {3, 4}, "\u00e9"},
@@ -147,7 +148,7 @@ TEST_CASE("each key of a GGUF vocabulary is honoured, or changes nothing") {
 
 TEST_CASE("the other keys of a GGUF vocabulary are refused by name") {
   using gatefold::UnsupportedError;
-  CHECK_REFUSED(UnsupportedError, "tokenizer.ggml.model", tiny_codec(byte_pieces, R"({"model": "bert"})"));
+  CHECK_REFUSED(UnsupportedError, "tokenizer.ggml.model", tiny_codec(byte_pieces, R"({"model": "rwkv"})"));
   CHECK_REFUSED(UnsupportedError, "strip_accents", tiny_codec(byte_pieces, R"({"normalizer.strip_accents": true})"));
   CHECK_REFUSED(UnsupportedError, "prepend_scheme",
                 tiny_codec(byte_pieces, R"({"metaspace.prepend_scheme": "first"})"));
@@ -177,4 +178,26 @@ TEST_CASE("each of a GGUF file's equal pieces decodes to its text, and the last 
       tiny_codec(sentence_pieces, R"({"tokens": ["<unk>", "<s>", "</s>", "\u2581", "a", "b", "ab", "ab"]})");
   CHECK(text_from(*pieces, {6, 7}) == "abab");
   CHECK(ids_from(*pieces, "ab") == Ids{1, 3, 7});
+}
+
+TEST_CASE("a GGUF file's character BPE, Unigram and WordPiece give their ids and their text") {
+  const auto gemma = tiny_codec(R"({"model": "gemma4", "bos_token_id": 1, "token_type": [2, 3, 1, 1, 1, 1, 1, 6, 6],
+      "tokens": ["<unk>", "<bos>", "\u2581", "a", "b", "ab", "\u2581ab", "<0xC3>", "<0xA9>"],
+      "merges": ["a b", "\u2581 ab"]})",
+                                "{}");
+  CHECK(ids_from(*gemma, "ab ab\u00e9") == Ids{1, 5, 6, 7, 8});
+  CHECK(text_from(*gemma, {6, 7, 8}) == " ab\u00e9");
+
+  const auto unigram = tiny_codec(sentence_pieces, R"({"model": "t5", "unknown_token_id": 0, "eos_token_id": 2,
+      "scores": [0, 0, 0, -3, -3, -3, -1, -9], "remove_extra_whitespaces": true})");
+  CHECK(ids_from(*unigram, "ab   a?") == Ids{6, 5, 6, 0});
+  CHECK(unigram->suffix == Ids{2});
+  CHECK(text_from(*unigram, {6, 5, 6}) == "ab a");
+
+  const auto words = tiny_codec(R"({"model": "bert", "cls_token_id": 1, "seperator_token_id": 2,
+      "tokens": ["[UNK]", "[CLS]", "[SEP]", "\u2581a", "b", "\u2581,"], "token_type": [3, 3, 3, 1, 1, 1]})",
+                                "{}");
+  CHECK(ids_from(*words, "\u00c1b, b") == Ids{1, 3, 4, 5, 0});
+  CHECK(words->suffix == Ids{2});
+  CHECK(text_from(*words, {3, 4, 5, 3}) == "ab, a");
 }

@@ -11,6 +11,8 @@
 #include <vector>
 
 #include "../core/function_ref.hpp"
+#include "../core/memory.hpp"
+#include "../tensor/shape.hpp"
 #include "gguf_types.hpp"
 #include "stored_tensor.hpp"
 

@@ -18,7 +18,9 @@
 #include <vector>
 
 #include "../core/error.hpp"
+#include "../core/finite.hpp"
 #include "../core/half.hpp"
+#include "../core/memory.hpp"
 #include "../core/system_file.hpp"
 #include "element.hpp"
 #include "file.hpp"

@@ -50,6 +50,10 @@ inline std::vector<SettingKey> granite_multipliers() {
 [[gnu::cold]] inline void read_gguf_granite(GgufConfig& file) {
   read_gguf_granite_heads(file);
   file.keys().require(file.key("rope.scaling.finetuned"), true);
+  // A Granite 4 without Mamba layers is written as this architecture, but keeps their sizes.
+  for (const char* unused :
+       {"ssm.conv_kernel", "ssm.state_size", "ssm.group_count", "ssm.inner_size", "ssm.time_step_rank"})
+    file.key(unused);
 }
 
 [[gnu::cold]] inline ModelDescription describe_granite(const FamilyConfig& keys) {

@@ -21,14 +21,23 @@
 
 namespace gatefold {
 
+namespace detail {
+
+/// It is no alias, because g++ 12 crashes on that.
+template <DecoderShape S>
+struct GraniteHybridFfn {
+  static constexpr DecoderShape sparse = with_experts(S);
+  using type = std::conditional_t<S.experts == 0, SwiGLU<S.width, S.hidden>, SparseFfn<sparse, SharedExpert<S>>>;
+};
+
+}  // namespace detail
+
 /// `Mamba2` in most layers, and attention with the positions `P` in the others. With `experts` it has those and a
 /// shared one.
 template <DecoderShape S, MixerShape M, Positions P = NoPositions>
 using GraniteMoeHybrid =
-    detail::DecoderOf<S,
-                      std::conditional_t<S.experts == 0, SwiGLU<S.width, S.hidden>,
-                                         detail::SparseFfn<detail::with_experts(S), detail::SharedExpert<S>>>,
-                      Mamba2<S.width, M.heads, M.taps>, Attention<S.width, S.heads, Causal, P>, M.attention_layers>;
+    detail::DecoderOf<S, typename detail::GraniteHybridFfn<S>::type, Mamba2<S.width, M.heads, M.taps>,
+                      Attention<S.width, S.heads, Causal, P>, M.attention_layers>;
 
 namespace families {
 

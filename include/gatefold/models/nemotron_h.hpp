@@ -111,7 +111,7 @@ inline constexpr MixerKeys nemotron_mixer_keys{"n_groups", "mamba_num_heads", "s
       {"ffn.before", "mixer.fc1_latent_proj", "ffn_latent_down"},
       {"ffn.after", "mixer.fc2_latent_proj", "ffn_latent_up"},
   };
-  DecoderParts parts{.prefixes = {"backbone.", "model."}, .embedding = "embeddings"};
+  DecoderParts parts{.prefixes = {"backbone.", "model.", ""}, .embedding = "embeddings"};
   for (const auto& [part, tensor, in_gguf] : names)
     parts.name(detail::concat("layers.*.", part), detail::concat("model.layers.*.", tensor),
                detail::concat("blk.*.", in_gguf));

@@ -19,7 +19,7 @@ namespace gatefold {
 ///
 /// It takes the place of attention in a block. Its time and memory for a token do not depend on the context.
 template <std::size_t Width, MixerHeads H, std::size_t Taps = 4>
-struct GatedDeltaNet : MixerParts<Width, H, Taps>, Counted<GatedDeltaNet<Width, H, Taps>> {
+struct GatedDeltaNet : MixerParts<Width, H, Taps, 7>, Counted<GatedDeltaNet<Width, H, Taps>> {
   static constexpr Traits<GatedDeltaNet> traits{.kind = "GatedDeltaNet"};
 
   Linear<Width, H.value, Precision::kept> strengths;  ///< how far each head overwrites what it remembers
@@ -30,10 +30,10 @@ struct GatedDeltaNet : MixerParts<Width, H, Taps>, Counted<GatedDeltaNet<Width, 
 
   /// With the sizes that are dynamic.
   GatedDeltaNet(std::size_t width, MixerHeads h, std::size_t taps)
-      : MixerParts<Width, H, Taps>(width, h, taps), strengths(width, h.value), norm(h.value_width) {}
+      : MixerParts<Width, H, Taps, 7>(width, h, taps), strengths(width, h.value), norm(h.value_width) {}
 
   static constexpr void visit(auto& visitor) {
-    MixerParts<Width, H, Taps>::visit(visitor);
+    MixerParts<Width, H, Taps, 7>::visit(visitor);
     visitor("strengths", &GatedDeltaNet::strengths);
     visitor("norm", &GatedDeltaNet::norm);
     visitor("tiled_heads", &GatedDeltaNet::tiled_heads);

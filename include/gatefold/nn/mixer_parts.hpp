@@ -13,8 +13,9 @@
 namespace gatefold {
 
 /// The parameters that give a mixer its queries, keys, values, gates and decays, and its memory of each sequence. A
-/// mixer derives from it, and calls its `visit`.
-template <std::size_t Width, MixerHeads H, std::size_t Taps>
+/// mixer derives from it, and calls its `visit`. A token costs so many `Operations` on each value of S: 5 to decay,
+/// update and read it, and 2 more with the delta rule.
+template <std::size_t Width, MixerHeads H, std::size_t Taps, std::size_t Operations = 5>
 class MixerParts {
   static_assert(H.key > 0 && H.value > 0 && H.key_width > 0 && H.value_width > 0,
                 "gatefold: every number in MixerHeads must be at least 1");
@@ -85,6 +86,20 @@ class MixerParts {
 
   /// With no dynamic size.
   [[nodiscard]] MixerHeads heads() const { return {key_heads_, value_heads_, key_width_, value_width_}; }
+
+  /// Those on S, for `cost_of`.
+  static constexpr std::size_t extra_operations()
+    requires(size_product(H.key_width, value_channels) != dynamic)
+  {
+    return Operations * H.key_width * value_channels;
+  }
+
+  /// Likewise.
+  [[nodiscard]] std::size_t extra_operations() const
+    requires(size_product(H.key_width, value_channels) == dynamic)
+  {
+    return Operations * heads().key_width * heads().value * heads().value_width;
+  }
 
   /// Zeros.
   [[nodiscard]] State initial_state() const { return {MixerMemory::zeros(heads())}; }

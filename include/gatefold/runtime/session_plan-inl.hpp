@@ -22,7 +22,9 @@ namespace gatefold::detail {
   if (!whole && plan.needs.limits.positions == endless) return;
   const std::size_t table =
       std::max(plan.needs.limits.positions, model.encode != nullptr ? plan.needs.source_limits.positions : 0);
-  plan.context = options.context.value_or(table == endless ? SessionPlan::default_context : table);
+  const std::size_t trained =
+      std::clamp(model.trained_length, SessionPlan::default_context, SessionPlan::max_whole_context);
+  plan.context = options.context.value_or(table == endless ? trained : table);
   if (plan.context == endless) fail<InputError>("a session of this model cannot be endless");
   if (!whole) return;
   if (plan.context > SessionPlan::max_whole_context) {

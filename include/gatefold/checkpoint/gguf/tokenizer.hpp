@@ -215,7 +215,7 @@ class GgufTokenizer {
     json["model"] = {{"type", "WordPiece"},
                      {"unk_token", "[UNK]"},
                      {"continuing_subword_prefix", "##"},
-                     {"max_input_chars_per_word", 100}};
+                     {"max_input_chars_per_word", 100U}};
     json["model"]["vocab"] = std::move(vocabulary);
     const bool lowercase = keys_->flag("tokenizer.ggml.normalizer.lowercase", true);
     json["normalizer"]["normalizers"].push_back(

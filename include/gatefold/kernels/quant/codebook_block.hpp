@@ -43,7 +43,8 @@ int move_fields(const Coding& coding, Fields& fields, Move move) {
     move(extra_word, (index % 2 * book.indices / 2 + pair) * book.high_bits, book.high_bits, fields.indices[index], 8);
   }
   int next = book.indices * book.high_bits;
-  for (std::size_t group = 0; group * coding.group < block_columns; ++group, next += book.scale_bits)
+  const std::size_t groups = coding.group < block_columns ? 2 : 1;
+  for (std::size_t group = 0; group < groups; ++group, next += book.scale_bits)
     move(extra_word, next, book.scale_bits, fields.scales[group], 0);
   return next;
 }
@@ -51,11 +52,13 @@ int move_fields(const Coding& coding, Fields& fields, Move move) {
 inline void put_fields(const Coding& coding, std::byte* block, std::size_t row, const CodebookFields& fields) {
   const Codebook& book = coding.codebook;
   std::uint32_t words[extra_word + 1] = {};
-  const int shared = move_fields(coding, fields, [&](std::size_t word, int first, int bits, std::uint32_t field, int from) {
-    words[word] |= (field >> from & ((1U << bits) - 1)) << first;
-  });
+  const int shared =
+      move_fields(coding, fields, [&](std::size_t word, int first, int bits, std::uint32_t field, int from) {
+        words[word] |= (field >> from & ((1U << bits) - 1)) << first;
+      });
   if (book.words > book.index_words) words[book.index_words] = signs_by_byte(fields.signs);
-  for (int entry = 0; entry < book.shared_signs; ++entry) words[extra_word] |= (fields.signs >> 8 * entry & 1U) << (shared + entry);
+  for (int entry = 0; entry < book.shared_signs; ++entry)
+    words[extra_word] |= (fields.signs >> 8 * entry & 1U) << (shared + entry);
   for (int bit = 0; bit < book.spare_bits; ++bit) {
     std::uint32_t& signs = words[book.index_words];
     signs = (signs & ~(1U << (25 + 2 * bit))) | (words[extra_word] >> bit & 1U) << (25 + 2 * bit);
@@ -81,9 +84,10 @@ inline CodebookFields get_fields(const Coding& coding, const std::byte* block, s
     signs ^= static_cast<std::uint32_t>(std::popcount(signs & 0x03030303U << 2 * bit) % 2) << (25 + 2 * bit);
   }
   CodebookFields fields{};
-  const int shared = move_fields(coding, fields, [&]<class Field>(std::size_t word, int first, int bits, Field& field, int to) {
-    field |= static_cast<Field>((words[word] >> first & ((1U << bits) - 1)) << to);
-  });
+  const int shared =
+      move_fields(coding, fields, [&]<class Field>(std::size_t word, int first, int bits, Field& field, int to) {
+        field |= static_cast<Field>((words[word] >> first & ((1U << bits) - 1)) << to);
+      });
   for (int weight = 0; weight < int{block_columns}; ++weight) {
     const std::uint32_t sign = book.shared_signs != 0 ? words[extra_word] >> (shared + weight / 8 % book.shared_signs)
                                                       : words[book.index_words] >> (weight % 4 * 8 + weight / 4);

@@ -138,7 +138,7 @@ struct DecoderParts {
 
   /// Finds the text model among the tensors of a multimodal one, and skips the others.
   [[gnu::cold]] void skip_other_modalities() {
-    prefixes.insert(prefixes.end(), {"model.language_model.", "language_model.model."});
+    prefixes.insert(prefixes.end(), {"model.language_model.", "language_model.model.", "language_model."});
     for (const char* part :
          {"visual", "vision_tower", "audio_tower", "multi_modal_projector", "embed_vision", "embed_audio"})
       unused.push_back(detail::concat("model.", part));
