@@ -65,7 +65,9 @@ TEST_CASE("the logits are those of one process, and each rank holds its share") 
                            family("gpt_oss_mxfp4"), family("switch")}) {
     CAPTURE(path);
     const bool granite = path == checkpoint("granitemoe");
-    const auto open = granite ? load_tiny : load_family;
+    const auto open = [&](const std::filesystem::path& from, const LoadOptions& options) {
+      return granite ? load_tiny(from, options) : load_family(from, options);
+    };
     const AnyModel model = open(path, {.threads = 1, .experts = spread({.trace = granite ? trace : ""})});
     const ExpertRanks ranks(model);
     if (granite) {

@@ -80,7 +80,7 @@ void multiply_streamed(const Product& product, const Reader<A>& reader) {
   for (std::size_t row = 0; row < product.rows; row += panel_rows) {
     alignas(64) float sums[panel_rows] = {};
     reader.stream(product.panels + row / panel_rows * product.panel_stride, reinterpret_cast<const InputBlock*>(inputs),
-                  (product.columns + block_columns - 1) / block_columns, sums);
+                  (product.columns + block_columns - 1) / block_columns, product.read_once, sums);
     std::memcpy(product.out + row, sums,
                 (product.rows - row < panel_rows ? product.rows - row : panel_rows) * sizeof(float));
   }
@@ -89,9 +89,9 @@ void multiply_streamed(const Product& product, const Reader<A>& reader) {
 template <class A, class Wide = WideTiles<A>, class Narrow = NarrowTiles<A>>
 void multiply_quantized(const Product& product) {
   const Coding& coding = codings[product.coding];
-  if (coding.bits == 8) return multiply<A, Wide>(product);
   const Reader<A>& reader = *reader_of<A>(product.coding);
-  if (product.tokens == 1) return multiply_streamed<A>(product, reader);
+  if (product.tokens == 1 && reader.stream != nullptr) return multiply_streamed<A>(product, reader);
+  if (coding.bits == 8) return multiply<A, Wide>(product);
   if (coding.group < block_columns) {
     return (coding.zero <= 32 ? multiply_unpacked<A, NarrowTiles<A, true>>
                               : multiply_unpacked<A, NarrowTiles<A, true, false>>)(product, reader);

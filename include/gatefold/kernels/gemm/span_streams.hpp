@@ -24,7 +24,7 @@ class SpanStreams {
   /// For the panels that begin at `rows`.
   template <bool Once>
   static void run_panels(const Product& product, const std::size_t* rows, std::size_t count) {
-    constexpr std::size_t distance = Once ? 6144 : prefetch_distance<A>;  // the former is tuned for Zen 5
+    constexpr std::size_t distance = Once ? read_once_distance : prefetch_distance<A>;
     constexpr std::size_t lead = max_streams == 1 ? distance : 0;
     const std::size_t streams = max_streams == 1 ? 1 : count;  // a constant lets the sums stay in registers
     const InputSpan* inputs[Tokens];
@@ -77,7 +77,7 @@ class SpanStreams {
       std::size_t rows[max_streams];
       std::size_t streams = 0;
       for (std::size_t panel = first; panel < panels; panel += apart) rows[streams++] = panel * panel_rows;
-      (product.read_once ? run_panels < max_streams == 1 > : run_panels<false>)(product, rows, streams);
+      (product.read_once ? run_panels<has_read_once<A>> : run_panels<false>)(product, rows, streams);
     }
   }
 };

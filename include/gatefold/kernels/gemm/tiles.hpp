@@ -16,6 +16,11 @@ namespace gatefold::detail::simd {
 template <class A>
 inline constexpr std::size_t prefetch_distance = lanes<A> == 16 ? 4096 : 2048;
 
+/// Whether `Workspace::read_once` changes the prefetches, and their distance then. Both are tuned for Zen 5.
+template <class A>
+inline constexpr bool has_read_once = lanes<A> == 16;
+inline constexpr std::size_t read_once_distance = 6144;
+
 /// What a tile works on.
 template <class A>
 struct Tile {

@@ -72,8 +72,12 @@ class PlaneCodes {
   template <std::size_t Bits, int To>
   [[gnu::always_inline]] static Ints<A> part(const std::byte* plane, std::size_t quad) {
     const Ints<A> entry = load_bits<A>(plane + quad * Bits / 8 * 4 * panel_rows);
-    const auto from = static_cast<int>(quad * Bits % 8);
-    return (from >= To ? entry >> (from - To) : entry << (To - from)) & (((1 << Bits) - 1) << To) * 0x01010101;
+    if constexpr (Bits == 8) {
+      return entry;
+    } else {
+      const auto from = static_cast<int>(quad * Bits % 8);
+      return (from >= To ? entry >> (from - To) : entry << (To - from)) & (((1 << Bits) - 1) << To) * 0x01010101;
+    }
   }
 
   BlockPlace place_;

@@ -1,4 +1,4 @@
-// Reads the formats of fewer than 8 bits: for one token straight into its sums, and for several into a byte a weight.
+// Reads the formats with blocks: for one token straight into its sums, and for several into a byte a weight.
 #pragma once
 
 #include <cstddef>
@@ -27,8 +27,9 @@ struct Reader {
   /// The first `count` blocks of a span.
   Prefetcher<A> (*unpack)(const std::byte* span, std::size_t count, UnpackedBlock* out, Prefetcher<A> prefetcher);
 
-  /// Adds one token's product with a panel to `sums`. The result is that of the tiles, bit for bit.
-  void (*stream)(const std::byte* panel, const InputBlock* inputs, std::size_t blocks, float* sums);
+  /// Adds one token's product with a panel to `sums`. The result is that of the tiles, bit for bit. `once` is
+  /// `Workspace::read_once`.
+  void (*stream)(const std::byte* panel, const InputBlock* inputs, std::size_t blocks, bool once, float* sums);
 };
 
 template <class A, std::size_t Index>
@@ -72,7 +73,7 @@ class ReaderOf {
   }
 
   /// Levels that need all of a byte must be signed for some CPUs.
-  static constexpr bool flipped = looked_up && centred && Isa<A>::signed_weights;
+  static constexpr bool flipped = (looked_up || coding.bits == 8) && centred && Isa<A>::signed_weights;
 
   [[gnu::always_inline]] static Ints<A> dot(const Codes& block, std::size_t group, const Ints<A> (&x)[block_quads]) {
     constexpr bool in_shorts = Isa<A>::short_sums && coding.zero <= 32;
@@ -95,7 +96,8 @@ class ReaderOf {
     return whole;
   }
 
-  static void stream(const std::byte* block, const InputBlock* inputs, std::size_t blocks, float* sums) {
+  static void stream(const std::byte* block, const InputBlock* inputs, std::size_t blocks, bool once, float* sums) {
+    once = once && has_read_once<A>;
     const std::byte* span = block;
     for (std::size_t index = 0; index < blocks; ++index, block += coding.block_bytes) {
       if (coding.steps_bytes != 0 && index % span_blocks == 0) {
@@ -110,11 +112,12 @@ class ReaderOf {
       constexpr std::size_t fetched =
           coding.trits ? coding.span_bytes / span_blocks : coding.block_bytes + coding.steps_bytes;
       const std::byte* here = coding.trits ? span + index % span_blocks * fetched : block;
-      Prefetcher<A> prefetcher{reinterpret_cast<std::uintptr_t>(here) + prefetch_distance<A>, cache_line};
+      Prefetcher<A> prefetcher{
+          reinterpret_cast<std::uintptr_t>(here) + (once ? read_once_distance : prefetch_distance<A>), cache_line};
       for (std::size_t row = 0; row < panel_rows; row += lanes<A>) {
 #pragma GCC unroll 8
         for (std::size_t line = 0; line * cache_line * panel_rows < fetched * lanes<A>; ++line) {
-          prefetcher.next();
+          once ? prefetcher.template next<true>() : prefetcher.next();
         }
         const Codes codes({span, block, index % span_blocks, row});
         Floats<A> sum = Floats<A>::load_aligned(sums + row);
@@ -131,19 +134,20 @@ class ReaderOf {
   }
 
  public:
-  static constexpr Reader<A> reader{centred, unpack, stream};
+  static constexpr Reader<A> reader = [] {
+    Reader<A> own{centred, nullptr, nullptr};  // the tiles read 8 bits as they are stored, and lack only `once`
+    if constexpr (coding.bits < 8) own.unpack = unpack;
+    if constexpr (coding.bits < 8 || has_read_once<A>) own.stream = stream;
+    return own;
+  }();
 };
 
-/// For a format of fewer than 8 bits.
 template <class A, std::size_t Index = 0>
 const Reader<A>* reader_of(std::size_t coding) {
   if constexpr (Index == std::size(codings)) {
     return nullptr;
   } else {
-    if constexpr (codings[Index].bits < 8) {
-      if (coding == Index) return &ReaderOf<A, Index>::reader;
-    }
-    return reader_of<A, Index + 1>(coding);
+    return coding == Index ? &ReaderOf<A, Index>::reader : reader_of<A, Index + 1>(coding);
   }
 }
 
