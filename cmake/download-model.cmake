@@ -1,6 +1,6 @@
 # Downloads a model into the user's cache, unless it is there, and runs a program on its folder:
 #
-#   cmake -DNAME=granite|smollm2|t5|flan-t5|minilm [-DRUN=program] -P download-model.cmake
+#   cmake -DNAME=granite|smollm2|t5|flan-t5|minilm|gpt2|roberta|xlm-roberta|modernbert [-DRUN=program] -P download-model.cmake
 #
 # GATEFOLD_MODEL     a folder to use instead; nothing is downloaded
 # GATEFOLD_CACHE     the cache, in place of the platform's
@@ -56,8 +56,41 @@ elseif(NAME STREQUAL "minilm")
     modules.json 349 84e40c8e006c9b1d6c122e02cba9b02458120b5fb0c87b746c41e0207cf642cf
     1_Pooling/config.json 190 4be450dde3b0273bb9787637cfbd28fe04a7ba6ab9d36ac48e92b11e350ffc23
     model.safetensors 90868376 53aa51172d142c89d9012cce15ae4d6cc0ca6895895114379cacb4fab128d9db)
+elseif(NAME STREQUAL "gpt2")
+  set(REPOSITORY openai-community/gpt2)
+  set(REVISION 607a30d783dfa663caf39e06633721c8d4cfcd7e)
+  set(FILES
+    config.json 665 0daed7749b4f02b8f76240d5444551d7b08712dab4d0adb8239c56ba823bb7b4
+    tokenizer.json 1355256 8414cab924d8b9b33013f0d221c5862f365ee9be39c5c2bfae8a5a9e970478a6
+    tokenizer_config.json 26 5e04eb606e3a1583530a42e36c2a6b6615c86f34fe77e44d9ddeb43ff940931f
+    model.safetensors 548105171 248dfc3911869ec493c76e65bf2fcf7f615828b0254c12b473182f0f81d3a707)
+elseif(NAME STREQUAL "roberta")
+  set(REPOSITORY FacebookAI/roberta-base)
+  set(REVISION e2da8e2f811d1448a5b465c236feacd80ffbac7b)
+  set(FILES
+    config.json 481 ef0185e2aae6e06c5f105a285006952c340e20c7dbf43c86ec82601b13fc45e9
+    tokenizer.json 1355863 847bbeab6174d66a88898f729d52fa8d355fafe1bea101cf960dd404581df70e
+    tokenizer_config.json 25 994f46754c5bf4014f1aa92d34b1374319c3a6b3f702105cd5b742beaecd18ce
+    model.safetensors 498818054 5bde1d28afb363d0103324efeb5afc8b2b397fe5e04beabb9b1ef355255ade81)
+elseif(NAME STREQUAL "xlm-roberta")
+  set(REPOSITORY FacebookAI/xlm-roberta-base)
+  set(REVISION e73636d4f797dec63c3081bb6ed5c7b0bb3f2089)
+  set(FILES
+    config.json 615 d66ed8cd4f2a93b358c245e50736fa389ed4f35c0bae7aad0b32abb20c62b579
+    tokenizer.json 9096718 a898ea75433890f6610f4e470b8ebeb0c21dce5c8dd61f892eb09eb5919d2e2c
+    tokenizer_config.json 25 994f46754c5bf4014f1aa92d34b1374319c3a6b3f702105cd5b742beaecd18ce
+    model.safetensors 1115567652 6fd4797bc397c3b8b55d6bb5740366b57e6a3ce91c04c77f22aafc0c128e6feb)
+elseif(NAME STREQUAL "modernbert")
+  set(REPOSITORY answerdotai/ModernBERT-base)
+  set(REVISION 8949b909ec900327062f0ebf497f51aef5e6f0c8)
+  set(FILES
+    config.json 1193 1609d59e627c33eaed524b4f01e546d42e84190a079a5a5ded84b212c41c324f
+    tokenizer.json 2132967 9fd55248d51d33976b324fc11592e28071da7d41e0e9401dfb7082e30574b7b1
+    tokenizer_config.json 20810 3cd2017ff46d0a527e5d39cae39272eccfa1f19bb9f89b05d166aab2e38354e2
+    model.safetensors 598635032 340ac08b74eef0d7bdec2d7981a6a3d4249bf0e6aab60634b72ad02c2b8023a9)
 elseif(NOT NAME OR NOT REPOSITORY OR NOT REVISION OR NOT FILES)
-  message(FATAL_ERROR "NAME is '${NAME}'; expected -DNAME=granite, smollm2, t5, flan-t5 or minilm, before -P")
+  message(FATAL_ERROR "NAME is '${NAME}'; expected -DNAME=granite, smollm2, t5, flan-t5, minilm, gpt2, roberta, xlm-roberta "
+                      "or modernbert, before -P")
 endif()
 
 foreach(setting IN ITEMS GATEFOLD_MODEL GATEFOLD_CACHE HF_ENDPOINT HF_TOKEN_ENDPOINT)

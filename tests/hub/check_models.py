@@ -5,6 +5,7 @@ Needs the standard library only.
 
 import argparse
 import json
+import re
 import struct
 import subprocess
 import sys
@@ -97,7 +98,8 @@ def check_embed(subject: Subject) -> str:
     text, out = subject.scratch / "lines.txt", subject.scratch / "embeddings.safetensors"
     text.write_bytes("\n".join(reference["lines"]).encode())
     said = subject.run("embed", "--weights", "f32", "--text", text, "--out", out).stderr
-    if f"cut {reference['cut']} of" not in said:
+    cut = re.search(r"cut (\d+) of", said)
+    if (int(cut[1]) if cut else 0) != reference["cut"]:
         raise CheckError(f"expected {reference['cut']} lines to be cut: {said}")
     rows = reference["embeddings"]
     found = struct.iter_unpack(f"<{len(rows[0])}f", read_tensor(out, "embeddings", [len(rows), len(rows[0])]))

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 from tokenizers import Tokenizer
-from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoModelForSeq2SeqLM
+from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer
 
 TEXT = (
     "今天天气真好，我们去公园散步吧。\n"
@@ -47,9 +47,10 @@ def samples_of(logits: torch.Tensor, new: list[int]) -> dict[str, Any]:
 def of_decoder(folder: Path, tokenizer: Tokenizer) -> dict[str, Any]:
     model = AutoModelForCausalLM.from_pretrained(folder, **OPTIONS)
     prompt = tokenizer.encode(PROMPT).ids
-    ids = model.generate(torch.tensor([prompt]), do_sample=False, max_new_tokens=NEW_TOKENS)[0]
+    count = 8 if model.config.model_type == "gpt2" else NEW_TOKENS  # its logits are large, and often nearly tie
+    ids = model.generate(torch.tensor([prompt]), do_sample=False, max_new_tokens=count)[0]
     new = ids[len(prompt) :].tolist()
-    assert len(new) == NEW_TOKENS, "an end token came early; choose another prompt"
+    assert len(new) == count, "an end token came early; choose another prompt"
     return {"prompt": PROMPT, "prompt_ids": prompt} | samples_of(model(ids[None]).logits[0], new)
 
 
@@ -64,7 +65,9 @@ def of_encoder_decoder(folder: Path, tokenizer: Tokenizer, question: str) -> dic
 
 def of_encoder(folder: Path, tokenizer: Tokenizer) -> dict[str, Any]:
     model = AutoModel.from_pretrained(folder, **OPTIONS)
-    tokenizer.enable_truncation(json.loads((folder / "sentence_bert_config.json").read_bytes())["max_seq_length"])
+    settings = folder / "sentence_bert_config.json"
+    stated = json.loads(settings.read_bytes())["max_seq_length"] if settings.exists() else None
+    tokenizer.enable_truncation(stated or AutoTokenizer.from_pretrained(folder).model_max_length)
     encoded = [tokenizer.encode(line) for line in LINES]
     means = torch.stack([model(torch.tensor([line.ids]))[0][0].mean(0) for line in encoded])
     rows = [[round(value, 5) for value in row] for row in torch.nn.functional.normalize(means).tolist()]
@@ -83,7 +86,7 @@ def main() -> None:
     values = {"text": TEXT, "text_ids": tokenizer.encode(TEXT).ids}
     if args.name in QUESTIONS:
         values |= of_encoder_decoder(args.folder, tokenizer, QUESTIONS[args.name])
-    elif AutoConfig.from_pretrained(args.folder).model_type == "bert":
+    elif AutoConfig.from_pretrained(args.folder).model_type.endswith(("bert", "roberta")):
         values |= of_encoder(args.folder, tokenizer)
     else:
         values |= of_decoder(args.folder, tokenizer)
