@@ -10,6 +10,7 @@ from pathlib import Path
 
 import gguf
 import numpy as np
+from gguf import GGMLQuantizationType as Type
 
 WIDTH = 2048
 VOCABULARY = 248320
@@ -35,7 +36,6 @@ KEYS = {
     "rope.dimension_count": 64,
 }
 Shape = tuple[int, ...]
-Type = gguf.GGMLQuantizationType
 
 
 def tensors_of_layer(layer: int, experts: int) -> Iterator[tuple[str, Shape]]:

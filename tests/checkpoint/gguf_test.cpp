@@ -127,6 +127,7 @@ TEST_CASE("end tokens are known by their text, as in llama.cpp") {
     return detail::gguf_end_tokens({{{"tokenizer.ggml.tokens", detail::Json::parse(pieces)}}, ""});
   };
   CHECK(ends(R"(["a", "<|end|>", "<|file_sep|>"])") == std::set{1, 2});
+  CHECK(ends(R"(["<|turn>", "<turn|>", "<|tool_response>"])") == std::set{1, 2});
   CHECK(ends(R"(["<|return|>", "<|end|>", "<|call|>"])") == std::set{0, 2});
 }
 

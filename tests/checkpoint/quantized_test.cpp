@@ -72,6 +72,9 @@ TEST_CASE("scales that do not fit, and other methods of quantisation, are refuse
     open(EditedCheckpoint(quantized("fp8"), detail::concat(R"({"quantization_config": )", keys, "}")).path());
   };
   CHECK_REFUSED(FileError, "or tile of 16 by 16", patched(R"({"weight_block_size": [16, 16]})"));
+  CHECK_REFUSED(FileError, "or tile of 8 by 16",
+                patched(R"({"config_groups": {"FP8": {"weights": {"block_structure": [8, 16]}}}})"));
+  CHECK_NOTHROW(patched(R"({"quant_method": null, "quant_algo": "FP8"})"));
   CHECK_REFUSED(FileError, "weight_block_size", patched(R"({"weight_block_size": [0, 16]})"));
   CHECK_REFUSED(UnsupportedError, "e5m2", patched(R"({"fmt": "e5m2"})"));
   CHECK_REFUSED(UnsupportedError, "it has fp8", patched(R"({"quant_method": "gptq"})"));

@@ -21,6 +21,7 @@ TEXT = (
 )
 PROMPT = "The history of the bicycle begins in the early nineteenth century, when"
 NEW_TOKENS = 64
+GPT2_PROMPT = ("Monday, Tuesday, Wednesday, Thursday,", 24)  # in prose, its large logits often nearly tie
 QUESTIONS = {
     "t5": "translate English to German: The old house by the river is small, but it has a wonderful garden.",
     "flan-t5": "Answer step by step: Tom has three apples and buys two more. How many apples does he have?",
@@ -46,12 +47,12 @@ def samples_of(logits: torch.Tensor, new: list[int]) -> dict[str, Any]:
 
 def of_decoder(folder: Path, tokenizer: Tokenizer) -> dict[str, Any]:
     model = AutoModelForCausalLM.from_pretrained(folder, **OPTIONS)
-    prompt = tokenizer.encode(PROMPT).ids
-    count = 8 if model.config.model_type == "gpt2" else NEW_TOKENS  # its logits are large, and often nearly tie
+    text, count = GPT2_PROMPT if model.config.model_type == "gpt2" else (PROMPT, NEW_TOKENS)
+    prompt = tokenizer.encode(text).ids
     ids = model.generate(torch.tensor([prompt]), do_sample=False, max_new_tokens=count)[0]
     new = ids[len(prompt) :].tolist()
     assert len(new) == count, "an end token came early; choose another prompt"
-    return {"prompt": PROMPT, "prompt_ids": prompt} | samples_of(model(ids[None]).logits[0], new)
+    return {"prompt": text, "prompt_ids": prompt} | samples_of(model(ids[None]).logits[0], new)
 
 
 def of_encoder_decoder(folder: Path, tokenizer: Tokenizer, question: str) -> dict[str, Any]:

@@ -131,6 +131,9 @@ TEST_CASE("hybrids, Gemma, GPT-2 and RoBERTa refuse what they do not implement b
   CHECK_REFUSED(FileError, "a divisor of the 4 heads", patched("qwen3_next", R"({"linear_num_key_heads": 3})"));
   CHECK_REFUSED(FileError, "the limit is", patched("granitemoehybrid", R"({"mamba_d_state": 2000000000})"));
   CHECK_REFUSED(FileError, "a list of two numbers", patched("granitemoehybrid", R"({"time_step_limit": [1]})"));
+  CHECK_REFUSED(UnsupportedError, "rope and nope",
+                patched("granitemoehybrid", R"({"position_embedding_type": "alibi"})"));
+  CHECK_REFUSED(FileError, "a name for each layer", patched("nemotron_h", R"({"layers_block_type": "MM"})"));
   CHECK_REFUSED(FileError, "pad_token_id", patched("roberta", R"({"pad_token_id": 79})"));
 }
 

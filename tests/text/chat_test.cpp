@@ -146,11 +146,14 @@ TEST_CASE_FIXTURE(TinyChat, "a reply ends at the tokenizer's end token, which th
 TEST_CASE_FIXTURE(ScriptedReply, "reasoning is split from the answer") {
   CHECK(parts("\n<think>\n今天 a </b>\n</think>\n\nYes <think>.") == "今天 a </b>|Yes <think>.");
   CHECK(parts("[THINK]a[/THINK]b") == "a|b");
+  CHECK(parts("<|channel>thought\nHm.\n<channel|>Four") == "Hm.|Four");
   CHECK(parts("<think>cut </th") == "cut </th|");
   CHECK(parts(" <thin air") == "| <thin air");
   CHECK(parts("<thi") == "|<thi");
   source = "assistant:<think>\n\n";
   CHECK(parts("a</think> b") == "a|b");
+  source = "model\n<|channel>thought\n";
+  CHECK(parts("a<channel|>b") == "a|b");
   source = "{{ messages[0].content }}";
   question = "<think>";
   CHECK(parts("a") == "|a");

@@ -1,4 +1,4 @@
-// Checkpoints: a rewind to one replays nothing before it, and a chat places them so that a rewritten turn is cheap.
+// Snapshots: a rewind to one replays nothing before it, and a chat places them so that a rewritten turn is cheap.
 #include <doctest/doctest.h>
 
 #include <gatefold/text.hpp>
@@ -43,15 +43,17 @@ void for_each_model(FunctionRef<void(const Model&)> body) {
 
 }  // namespace
 
-TEST_CASE("a rewind replays from the latest checkpoint before it, also in a fork") {
+TEST_CASE("a rewind replays from the latest snapshot before it, also in a fork") {
   std::vector<Token> ids;
   for (std::uint64_t at = 0; at < 900; ++at) ids.push_back(static_cast<Token>(detail::random_bits(1, at) % 331));
   for_each_model([&](const Model& model) {
     const auto whole = Session(model).forward_all(ids);
     Session session(model, {.chunk = 16});
-    session.checkpoint(100, 0);
-    session.checkpoint(301, 2);
-    session.forward(ids);
+    session.snapshot_at(100, 0);
+    session.snapshot_at(301, 2);
+    session.forward(std::span(ids).first(5));
+    session.rewind(2);  // keeps both plans
+    session.forward(std::span(ids).subspan(3));
     const auto rows_to_resume = [&](Session<Model>& own, std::size_t position) {
       own.rewind(own.position() - position);
       RowCounter::rows = 0;
@@ -62,11 +64,16 @@ TEST_CASE("a rewind replays from the latest checkpoint before it, also in a fork
     CHECK(rows_to_resume(session, 310) == 9);
     CHECK(rows_to_resume(session, 301) == 0);
     CHECK(rows_to_resume(session, 300) == 200);
-    CHECK(rows_to_resume(session, 310) == 210);  // going back before a checkpoint has dropped it
+    CHECK(rows_to_resume(session, 310) == 210);  // going back before a snapshot has dropped it
     CHECK(rows_to_resume(fork, 310) == 9);
     CHECK(rows_to_resume(fork, 99) == 99);
-    CHECK_REFUSED(InputError, "too late", session.checkpoint(5));
-    CHECK_REFUSED(InputError, "3 slots", session.checkpoint(1000, 3));
+    Batch batch{model, {.session = {.chunk = 16}}};
+    Session<Model> batched = batch.session();
+    batched.snapshot_at(100);
+    batch.forward({{batched, ids}});
+    CHECK(rows_to_resume(batched, 100) == 0);
+    CHECK_REFUSED(InputError, "too late", session.snapshot_at(5));
+    CHECK_REFUSED(InputError, "3 slots", session.snapshot_at(1000, 3));
   });
 }
 
@@ -85,6 +92,8 @@ TEST_CASE("a template that rewrites the turns after the last question costs no r
     Chat chat(session, tokenizer, format);
     const std::string text(400, '#');
     const std::size_t question = chat.say(text, options).prompt_tokens;
+    chat.messages.pop_back();  // a second try at the reply must not move the snapshot
+    chat.reply(options);
     for (int call = 0; call < 4; ++call) {
       chat.messages.push_back({"tool", text});
       chat.reply(options);

@@ -35,7 +35,9 @@ inline std::shared_ptr<const StoredTensor> extract_tensor(StoredTensors& tensors
     if (size[0] == 0 || size[1] == 0) return false;
     std::vector<std::size_t> shape(tensor.shape.begin(), tensor.shape.end() - 2);
     shape.insert(shape.end(), {divide_up(rows, size[0]), divide_up(columns, size[1])});
-    return scales->shape == shape;
+    std::vector<std::size_t> stored = scales->shape;  // writers differ in their axes of size 1
+    for (std::vector<std::size_t>* axes : {&shape, &stored}) std::erase(*axes, 1U);
+    return stored == shape;
   };
   if (scales->elements == 1 || scales->elements == matrices) {
     tile = {rows, columns};

@@ -148,6 +148,9 @@ class TensorFiles {
 
   static void check_type(const StoredTensor& tensor) {
     if (tensor.element != Element::other || tensor.blocks != nullptr || tensor.scales) return;
+    if (tensor.element_name == "F8_E4M3")
+      fail<UnsupportedError>(shown(tensor.file), ": tensor ", excerpt(tensor.name),
+                             " is F8_E4M3, but has neither a _scale_inv nor a _scale beside it");
     std::string known;
     for (const GgufType& type : gguf_types)
       known += is_quantized(type.format) ? concat(", ", gguf_type_names[type.id]) : "";

@@ -17,9 +17,6 @@
 #include "gemma3.hpp"
 #include "gemma4_layers.hpp"
 
-#ifndef GATEFOLD_COMPILED_IO
-#endif
-
 namespace gatefold {
 
 /// What Gemma 4 has beyond its `DecoderShape`, whose `heads` are those of the layers with a window. With experts, its

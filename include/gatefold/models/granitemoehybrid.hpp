@@ -80,7 +80,9 @@ inline constexpr MixerKeys granite_mixer_keys{"mamba_n_groups", "mamba_n_heads",
   const std::size_t derived = keys.size("mamba_expand") * config.width / keys.size("mamba_n_heads");
   const MixerShape mixer =
       read_mixer(config, granite_mixer_keys, attention_layers, width == nullptr || *width == "auto" ? derived : 0);
-  const bool rotates = keys.text("position_embedding_type", "") == "rope";
+  const std::string positions = keys.text("position_embedding_type", "nope");
+  if (positions != "rope" && positions != "nope") keys.unsupported("position_embedding_type", "rope and nope");
+  const bool rotates = positions == "rope";
   const double scale = keys.positive("attention_multiplier");
   parts.mixer = [&](std::size_t layer) -> AnyLayer {
     if (!attention_layers.contains(layer)) return make_mamba(config, mixer, "time_step_limit");

@@ -87,6 +87,8 @@ inline constexpr MixerKeys nemotron_mixer_keys{"n_groups", "mamba_num_heads", "s
       types.push_back(names[kind]);
     }
   }
+  if (types.is_null()) keys.refuse("hybrid_override_pattern", "a letter for each layer");
+  if (!types.is_array()) keys.refuse("layers_block_type", "a list with a name for each layer");
   values["num_hidden_layers"] = types.size();
   values["layers_block_type"] = std::move(types);
   return with_values(keys, values);

@@ -9,9 +9,6 @@
 #include "../core/inline.hpp"
 #include "qwen3_next.hpp"
 
-#ifndef GATEFOLD_COMPILED_IO
-#endif
-
 namespace gatefold {
 
 /// `Qwen3Next` without experts. With them, Qwen3.5 is a `Qwen3Next`.

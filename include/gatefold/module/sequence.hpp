@@ -13,8 +13,8 @@
 
 namespace gatefold::detail {
 
-/// See `Session::checkpoint`.
-inline constexpr std::size_t checkpoint_slots = 3;
+/// See `Session::snapshot_at`.
+inline constexpr std::size_t snapshot_slots = 3;
 
 /// One layer's state for one sequence: a KV cache, or the layer's own `State`.
 class SequenceState {
@@ -39,7 +39,7 @@ class SequenceState {
   virtual void roll_back(std::uint64_t position) = 0;
 
   /// It stands at this position, which is to stay `resumable` until it goes back further, or the slot is used again.
-  virtual void keep_checkpoint(std::size_t slot, std::uint64_t position) = 0;
+  virtual void keep_snapshot(std::size_t slot, std::uint64_t position) = 0;
 
   /// A source has been read, and going back to 0 must keep what that left.
   virtual void keep_as_start() {}
@@ -73,7 +73,7 @@ struct History {
 struct Sequence : History {
   std::vector<std::unique_ptr<SequenceState>> states;  ///< in the order of `PlanState::states`
   std::uint64_t computed = 0;                          ///< the states are right up to here; past `position` for drafts
-  std::array<std::uint64_t, checkpoint_slots> planned_checkpoints{};  ///< positions that are still to come, or 0
+  std::array<std::uint64_t, snapshot_slots> planned_snapshots{};  ///< positions that are still to come, or 0
 };
 
 /// Consecutive rows of a pass, which continue one sequence.

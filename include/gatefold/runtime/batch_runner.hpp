@@ -138,7 +138,8 @@ GATEFOLD_INLINE void BatchRunner::forward(std::span<const BatchStep> steps, floa
     const std::size_t before = done;
     for (std::size_t room = needs.rows; room > 0 && next < steps.size() && parts_.size() < options_.per_pass;) {
       const BatchStep& step = steps[order_[next]];
-      const std::size_t rows = std::min({step.rows - first, room, step.session->plan().needs.rows});
+      const std::size_t rows =
+          step.session->take_snapshots(std::min({step.rows - first, room, step.session->plan().needs.rows}));
       if (needs.whole_calls && rows < step.rows) break;
       parts_.push_back({order_[next], first, rows});
       room -= rows;

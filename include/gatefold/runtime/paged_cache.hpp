@@ -67,7 +67,7 @@ class PagedCache final : public SequenceState {
   }
 
   /// It shares the pages of the window, which the ring then replaces instead of overwriting.
-  void keep_checkpoint(std::size_t slot, std::uint64_t position) override {
+  void keep_snapshot(std::size_t slot, std::uint64_t position) override {
     Kept& kept = kept_.at(slot);
     forget(kept);
     if (window_ == 0 || first_ > first_seen(position) || end_ < end_block(position)) return;
@@ -116,7 +116,7 @@ class PagedCache final : public SequenceState {
   }
 
  private:
-  /// A checkpoint that the caller asked for.
+  /// A snapshot that the caller asked for.
   struct Kept {
     std::uint64_t position = 0;
     std::vector<Page> pages;
@@ -184,7 +184,7 @@ class PagedCache final : public SequenceState {
   PagePool pool_;
   std::vector<Page> pages_;
   std::vector<std::byte*> addresses_;
-  std::array<Kept, checkpoint_slots> kept_;
+  std::array<Kept, snapshot_slots> kept_;
   Cache view_;
   std::uint64_t first_ = 0;  // the first position that it holds
   std::uint64_t end_ = 0;    // the block after the last that it holds

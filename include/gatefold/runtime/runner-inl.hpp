@@ -112,7 +112,7 @@ GATEFOLD_INLINE void Runner::forward(const void* in, std::size_t rows, float* ou
     if (needs.whole_sequences) {
       count = gather_sequences(lengths, done, options);
     } else {
-      count = take_checkpoints(plan(), sequence_, count);
+      count = take_snapshots(count);
       segments_.assign(1, begin_rows(count, part_of(options.attention_mask, done, count),
                                      part_of(options.token_types, done, count)));
     }
@@ -225,15 +225,19 @@ GATEFOLD_INLINE void Runner::rewind(std::uint64_t count) {
   truncate_sequence(model().input, sequence_, target);
 }
 
-GATEFOLD_INLINE void Runner::checkpoint(std::uint64_t at, std::size_t slot) {
+GATEFOLD_INLINE std::size_t Runner::take_snapshots(std::size_t rows) {
+  return detail::take_snapshots(plan(), sequence_, rows);
+}
+
+GATEFOLD_INLINE void Runner::snapshot_at(std::uint64_t at, std::size_t slot) {
   check_usable();
-  if (slot >= checkpoint_slots)
-    fail<InputError>("a session has ", checkpoint_slots, " slots for checkpoints, so none is ", slot);
+  if (slot >= snapshot_slots)
+    fail<InputError>("a session has ", snapshot_slots, " slots for snapshots, so none is ", slot);
   if (at < position())
-    fail<InputError>("a checkpoint at ", at, " comes too late: the session holds ", position(), " positions");
+    fail<InputError>("a snapshot at ", at, " comes too late: the session holds ", position(), " positions");
   bool forgets = plan().has_own_state;
   for (const CacheShape& cache : plan().caches) forgets |= cache.positions < plan().context;
-  if (forgets) sequence_.planned_checkpoints.at(slot) = at;
+  if (forgets) sequence_.planned_snapshots.at(slot) = at;
 }
 
 GATEFOLD_INLINE void Runner::replay(const ForwardOptions& options, std::size_t total) {

@@ -51,7 +51,10 @@ class Runner : public PassRunner {
   void set_source(InputKind kind, const void* source, std::size_t rows, const ForwardOptions& options);
 
   void rewind(std::uint64_t count);
-  void checkpoint(std::uint64_t at, std::size_t slot);
+  void snapshot_at(std::uint64_t at, std::size_t slot);
+
+  /// Takes the snapshots that are due, and returns how many of the next `rows` come before another one.
+  std::size_t take_snapshots(std::size_t rows);
 
   /// Brings the states to the sequence's end, after a rewind or a pass that threw. Progress stays at 0 of `total`.
   void replay(const ForwardOptions& options, std::size_t total);

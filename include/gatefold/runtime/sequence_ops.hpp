@@ -9,9 +9,9 @@
 #include <utility>
 #include <vector>
 
-#include "checkpointed_state.hpp"
 #include "paged_cache.hpp"
 #include "session_plan.hpp"
+#include "snapshot_state.hpp"
 
 namespace gatefold::detail {
 
@@ -27,7 +27,7 @@ inline void reserve_history(const SessionPlan& plan, InputKind input, History& h
 
 [[gnu::cold]] inline std::unique_ptr<SequenceState> new_state(const SessionPlan& plan, std::size_t index) {
   const StateSpec& spec = plan.needs.states[index];
-  if (spec.type != nullptr) return std::make_unique<CheckpointedState>(spec, plan.margin);
+  if (spec.type != nullptr) return std::make_unique<SnapshotState>(spec, plan.margin);
   return std::make_unique<PagedCache>(plan.caches[index], spec.window, plan.reserved);
 }
 
@@ -43,7 +43,7 @@ inline void reserve_history(const SessionPlan& plan, InputKind input, History& h
 [[gnu::cold]] inline void copy_sequence(const Sequence& from, Sequence& to) {
   static_cast<History&>(to) = from;
   to.computed = from.computed;
-  to.planned_checkpoints = from.planned_checkpoints;
+  to.planned_snapshots = from.planned_snapshots;
   for (std::size_t index = 0; index < from.states.size(); ++index) to.states[index]->copy_from(*from.states[index]);
 }
 
@@ -97,18 +97,18 @@ inline Segment prepare(const SessionPlan& plan, Sequence& sequence, std::size_t 
   return {&sequence, sequence.computed, rows, sequence.attention_mask};
 }
 
-/// Takes the checkpoints that are planned for the sequence's end, where its states stand. Returns how many of the next
+/// Takes the snapshots that are planned for the sequence's end, where its states stand. Returns how many of the next
 /// `rows` come before another one.
-inline std::size_t take_checkpoints(const SessionPlan& plan, Sequence& sequence, std::size_t rows) {
-  for (std::size_t slot = 0; slot < checkpoint_slots; ++slot) {
-    std::uint64_t& planned = sequence.planned_checkpoints.at(slot);
+inline std::size_t take_snapshots(const SessionPlan& plan, Sequence& sequence, std::size_t rows) {
+  for (std::size_t slot = 0; slot < snapshot_slots; ++slot) {
+    std::uint64_t& planned = sequence.planned_snapshots.at(slot);
     if (planned > sequence.position && !plan.needs.whole_calls)
       rows = static_cast<std::size_t>(std::min<std::uint64_t>(rows, planned - sequence.position));
     if (planned == 0 || planned > sequence.position) continue;
     planned = 0;
     for (std::size_t index = 0; index < sequence.states.size(); ++index) {
       const StateSpec& spec = plan.needs.states[index];
-      if (!spec.of_source && !spec.of_predictor) sequence.states[index]->keep_checkpoint(slot, sequence.position);
+      if (!spec.of_source && !spec.of_predictor) sequence.states[index]->keep_snapshot(slot, sequence.position);
     }
   }
   return rows;
@@ -154,7 +154,7 @@ inline void truncate_sequence(InputKind input, Sequence& sequence, std::uint64_t
     if (target != 0) ends.push_back(static_cast<std::int32_t>(target));
   }
   sequence.position = target;
-  sequence.planned_checkpoints = {};
+  if (target == 0) sequence.planned_snapshots = {};
   sequence.observed_end = std::min(sequence.observed_end, target);
   sequence.computed = std::min(sequence.computed, target);
 }

@@ -10,8 +10,8 @@
 #include "../core/inline.hpp"
 #include "../core/system.hpp"
 #include "../core/system_cpus.hpp"
-#include "checkpointed_state.hpp"
 #include "session_plan.hpp"  // NOLINT(misc-header-include-cycle): so that this file compiles alone
+#include "snapshot_state.hpp"
 
 namespace gatefold::detail {
 
@@ -54,9 +54,9 @@ namespace gatefold::detail {
 
 [[gnu::cold]] inline void plan_states(SessionPlan& plan, const ModelRef& model, const SessionOptions& options) {
   const bool tokens = model.input.vocabulary != 0;
-  constexpr std::size_t step_margin = 256;  // a checkpoint then costs a small network about 1 ns a row
+  constexpr std::size_t step_margin = 256;  // a snapshot then costs a small network about 1 ns a row
   plan.margin = std::max(plan.needs.rows, model.fixed_size ? step_margin : cache_block);
-  const std::size_t replayed = plan.has_own_state ? 3 * plan.margin : plan.margin;  // see `CheckpointedState`
+  const std::size_t replayed = plan.has_own_state ? 3 * plan.margin : plan.margin;  // see `SnapshotState`
   // A replay would show an observer its rows twice, and would need the calls' borders if results depend on those.
   const bool drops = plan.context == endless ||
                      (tokens && options.observer == nullptr && !plan.needs.whole_calls && !plan.needs.whole_sequences);
@@ -183,7 +183,7 @@ GATEFOLD_INLINE Memory session_memory(const ModelRef& model, const SessionOption
     const CacheShape& cache = plan.caches[index++];
     memory.cache += state.type == nullptr
                         ? cache.bytes()
-                        : CheckpointedState::copies * CheckpointedState::bytes_of(state, state.make(state.layer).get());
+                        : SnapshotState::copies * SnapshotState::bytes_of(state, state.make(state.layer).get());
   }
   if (plan.kept_input != 0 && model.input.vocabulary == 0)
     memory.cache += (plan.context == endless ? 2 * plan.kept_input : plan.context) * model.input.bytes();

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <span>
 #include <string>
@@ -66,7 +67,7 @@ class Chat {
     detail::ReplyWriter writer(tokenizer_, template_.format(), prompt, session_->model().info, generation, on_text);
     const std::size_t reused = rewind_to(std::span(tokens).first(tokens.size() - 1));  // the last one gives logits
     fed_.clear();
-    plan_checkpoint(tokens.size(), reused);
+    plan_snapshot(tokens.size(), reused);
     Reply result = writer.finish(generate(*session_, std::span(tokens).subspan(reused), writer.options(),
                                           [&](Token token) { return writer.push(token); }));
     fed_ = tokens;
@@ -81,12 +82,17 @@ class Chat {
   /// Templates rewrite the turns after the last user message, as when they drop earlier reasoning. The text then
   /// differs from a few tokens before the end of this prompt. User messages take turns in two slots, so that the last
   /// one can be edited, and the turns of a tool loop share the third.
-  void plan_checkpoint(std::size_t prompt, std::size_t reused) {
+  void plan_snapshot(std::size_t prompt, std::size_t reused) {
     constexpr std::size_t generation_prompt = 16;  // tokens; the longest that we know has 7
     std::size_t users = 0;
     for (const Message& message : messages) users += message.role == "user" ? 1U : 0U;
     const bool after_user = !messages.empty() && messages.back().role == "user";
-    session_->checkpoint(std::max(reused, prompt - std::min(prompt, generation_prompt)), after_user ? users % 2 : 2);
+    const std::size_t slot = after_user ? users % 2 : 2;
+    const std::size_t wanted = prompt - std::min(prompt, generation_prompt);
+    std::size_t& place = snapshots_.at(slot);
+    if (place <= reused && place >= wanted && place != 0) return;  // as when a reply is generated again
+    place = std::max(reused, wanted);
+    session_->snapshot_at(place, slot);
   }
 
   /// Leaves in the session the longest start of `tokens` that it can, and returns its length.
@@ -110,6 +116,7 @@ class Chat {
   Session<Model>* session_;
   Tokenizer tokenizer_;
   ChatTemplate template_;
+  std::array<std::size_t, 3> snapshots_{};  // the position that each slot was given
   std::vector<Token> fed_;  // what the last turn left in the session, since an endless one forgets its first tokens
 };
 

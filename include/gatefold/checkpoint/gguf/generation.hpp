@@ -36,6 +36,8 @@ namespace gatefold::detail {
                                    "[EOT]",
                                    "[EOS]",
                                    "<eos>",
+                                   "<turn|>",
+                                   "<|tool_response>",
                                    "<｜end▁of▁sentence｜>",
                                    "<|fim_pad|>",
                                    "<|repo_name|>",

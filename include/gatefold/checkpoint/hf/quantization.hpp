@@ -14,10 +14,10 @@ namespace gatefold::detail {
 [[gnu::cold]] inline void check_quantization(const Config& config, bool has_mxfp4) {
   if (config.find("quantization_config") == nullptr) return;
   const Config keys = config.object("quantization_config");
-  const std::string method = keys.text("quant_method", "");
+  const std::string method = keys.text("quant_method", keys.find("quant_algo") != nullptr ? "modelopt" : "");
   const std::string format = keys.text("format", "");
   const bool floats = format == "float-quantized" || format == "nvfp4-pack-quantized" || format == "mixed-precision";
-  if (method != "fp8" && method != "modelopt" && (method != "compressed-tensors" || !floats) &&
+  if (method != "fp8" && !method.starts_with("modelopt") && (method != "compressed-tensors" || !floats) &&
       (method != "mxfp4" || !has_mxfp4)) {
     config.unsupported("quantization_config",
                        "fp8, FP8 and NVFP4 from modelopt or compressed-tensors, and mxfp4 in a family "
@@ -32,9 +32,15 @@ namespace gatefold::detail {
 /// The rows and columns of weights that share a scale in block-scaled FP8.
 [[gnu::cold]] inline std::array<std::size_t, 2> fp8_tile_of(const Config& config) {
   const Config keys = config.object("quantization_config");
-  const bool grouped = keys.find("config_groups") != nullptr;
-  const Config place = grouped ? keys.object("config_groups").object("group_0").object("weights") : keys;
-  const char* key = grouped ? "block_structure" : "weight_block_size";
+  Config place = keys;
+  const char* key = "weight_block_size";
+  const Config groups = keys.object("config_groups");
+  for (const auto& group : groups.json().items()) {
+    const Config weights = groups.object(group.key()).object("weights");
+    if (weights.find("block_structure") == nullptr) continue;
+    place = weights;
+    key = "block_structure";
+  }
   const std::vector<Token> sizes = place.tokens(key);
   if (sizes.empty()) return {128, 128};
   if (sizes.size() != 2 || sizes[0] == 0 || sizes[1] == 0) place.refuse(key, "two sizes");

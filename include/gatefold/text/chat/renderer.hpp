@@ -114,7 +114,9 @@ class ChatRenderer {
         if (message.role == role) message.content = concat("?", message.content, "?");
       }
       if (gives_same_prompt(changed, options))
-        fail<UnsupportedError>("the chat template has no place for a message with the role ", excerpt(role));
+        fail<UnsupportedError>(
+            "the chat template has no place for a message with the role ", excerpt(role),
+            role == "tool" ? "; some have one only after a message with tool_calls in its fields" : "");
     }
   }
 

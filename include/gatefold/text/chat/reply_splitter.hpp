@@ -16,8 +16,14 @@
 namespace gatefold::detail {
 
 /// What opens and closes reasoning, at the start of a reply.
-inline constexpr std::pair<std::string_view, std::string_view> reasoning_tags[] = {{"<think>", "</think>"},
-                                                                                   {"[THINK]", "[/THINK]"}};
+struct ReasoningTags {
+  std::string_view open;  ///< one token
+  std::string_view close;
+  std::string_view label{};  ///< a line that follows `open`, and is no part of the reasoning
+};
+
+inline constexpr ReasoningTags reasoning_tags[] = {
+    {"<think>", "</think>"}, {"[THINK]", "[/THINK]"}, {"<|channel>", "<channel|>", "thought"}};
 
 /// gpt-oss has no such tags. Its reply is several messages, each with a header that names a channel:
 /// `<|channel|>analysis<|message|>…<|end|><|start|>assistant<|channel|>final<|message|>…`.
@@ -32,8 +38,8 @@ class ReplySplitter {
     if (has_channels) enter(State::header, "<|message|>");
     const std::size_t last_typed = prompt.typed.empty() ? 0 : prompt.typed.back().end;
     const std::string_view end = without_last_blanks(std::string_view(prompt.text).substr(last_typed));
-    for (const auto& [open, close] : reasoning_tags) {
-      if (end.ends_with(open)) enter(State::reasoning, close);
+    for (const auto& [open, close, label] : reasoning_tags) {
+      if (end.ends_with(std::string(open).append(label))) enter(State::reasoning, close);
       if (end.ends_with(close)) enter(State::answer, "");
     }
   }
@@ -77,10 +83,11 @@ class ReplySplitter {
   /// Returns whether the start of the reply is long enough to tell if it opens with reasoning.
   bool decide() {
     const std::string_view start = without_first_blanks(held_);
-    for (const auto& [open, close] : reasoning_tags) {
+    for (const auto& [open, close, label] : reasoning_tags) {
       if (start.starts_with(open)) {
         held_.erase(0, held_.size() - start.size() + open.size());
-        enter(State::reasoning, close);
+        close_after_label_ = close;
+        label.empty() ? enter(State::reasoning, close) : enter(State::header, "\n");
         return true;
       }
       if (open.starts_with(start)) return false;
@@ -91,6 +98,7 @@ class ReplySplitter {
 
   /// After the mark that closes the present part.
   void go_on() {
+    if (!has_channels_ && state_ == State::header) return enter(State::reasoning, close_after_label_);
     if (!has_channels_) return enter(State::answer, "");
     if (state_ != State::header) return enter(State::header, "<|message|>");
     const std::string header = std::exchange(header_, {});
@@ -118,6 +126,7 @@ class ReplySplitter {
   bool one_answer_;
   State state_ = State::undecided;
   std::string_view close_;  // what ends the present part, if anything does
+  std::string_view close_after_label_;
   bool drops_blanks_ = false;
   bool has_thought_ = false;
   std::string held_;

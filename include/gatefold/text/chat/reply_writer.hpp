@@ -76,8 +76,8 @@ class ReplyWriter {
   /// The first token of a reply may still open the reasoning.
   void filter_first(std::span<float> logits) const {
     std::vector<std::pair<std::size_t, float>> kept;
-    for (const auto& [open, close] : reasoning_tags) {
-      const auto id = static_cast<std::size_t>(tokenizer_.find(open).value_or(std::numeric_limits<Token>::max()));
+    for (const ReasoningTags& tags : reasoning_tags) {
+      const auto id = static_cast<std::size_t>(tokenizer_.find(tags.open).value_or(std::numeric_limits<Token>::max()));
       if (id < logits.size()) kept.emplace_back(id, logits[id]);
     }
     filter_(logits, {});

@@ -1,4 +1,4 @@
-// A layer's own `State` for one sequence. It cannot be cut back, so it keeps checkpoints to replay from.
+// A layer's own `State` for one sequence. It cannot be cut back, so it keeps snapshots to replay from.
 #pragma once
 
 #include <algorithm>
@@ -16,13 +16,13 @@
 
 namespace gatefold::detail {
 
-/// It keeps the start, and two checkpoints at each of two spacings. The close ones make a rewind by a few tokens cheap.
+/// It keeps the start, and two snapshots at each of two spacings. The close ones make a rewind by a few tokens cheap.
 /// The distant ones are `spacing` apart, so a rewind by that much replays less than three times as many rows.
-class CheckpointedState final : public SequenceState {
+class SnapshotState final : public SequenceState {
  public:
   static constexpr std::size_t copies = 6;  ///< of the state, with the one in use
 
-  CheckpointedState(const StateSpec& spec, std::size_t spacing)
+  SnapshotState(const StateSpec& spec, std::size_t spacing)
       : type_(spec.type),
         object_(spec.make(spec.layer)),
         bytes_(bytes_of(spec, object_.get())),
@@ -42,8 +42,8 @@ class CheckpointedState final : public SequenceState {
   void prepare(std::uint64_t position, std::size_t rows) override {
     constexpr std::size_t close_spacing = 16;  // copying a state costs about as much as one token
     if (position == position_) {
-      take_checkpoint(3, spacing_);
-      if (std::max(snapshot_positions_[3], snapshot_positions_[4]) != position) take_checkpoint(1, close_spacing);
+      take_snapshot(3, spacing_);
+      if (std::max(snapshot_positions_[3], snapshot_positions_[4]) != position) take_snapshot(1, close_spacing);
     }
     position_ = position + rows;
   }
@@ -69,7 +69,7 @@ class CheckpointedState final : public SequenceState {
     position_ = position;
   }
 
-  void keep_checkpoint(std::size_t slot, std::uint64_t position) override {
+  void keep_snapshot(std::size_t slot, std::uint64_t position) override {
     const auto bytes = std::make_shared<std::vector<std::byte>>(bytes_);
     gather(*bytes);
     kept_.at(slot) = {position, bytes};
@@ -83,7 +83,7 @@ class CheckpointedState final : public SequenceState {
   }
 
   void copy_from(const SequenceState& other) override {
-    const auto& original = static_cast<const CheckpointedState&>(other);
+    const auto& original = static_cast<const SnapshotState&>(other);
     original.gather(snapshot(0));
     restore(snapshot(0));
     for (std::size_t slot = 0; slot < snapshot_positions_.size(); ++slot) {
@@ -115,7 +115,7 @@ class CheckpointedState final : public SequenceState {
   }
 
  private:
-  /// A checkpoint that the caller asked for. Forks share it.
+  /// A snapshot that the caller asked for. Forks share it.
   struct Kept {
     std::uint64_t position = 0;
     std::shared_ptr<const std::vector<std::byte>> bytes;
@@ -126,7 +126,7 @@ class CheckpointedState final : public SequenceState {
   }
 
   /// Into the older of two slots, if the newer is far enough behind. A slot at position 0 is empty.
-  void take_checkpoint(std::size_t pair, std::size_t spacing) {
+  void take_snapshot(std::size_t pair, std::size_t spacing) {
     if (position_ - std::max(snapshot_positions_[pair], snapshot_positions_[pair + 1]) < spacing) return;
     const std::size_t slot = snapshot_positions_[pair] <= snapshot_positions_[pair + 1] ? pair : pair + 1;
     store(slot);
@@ -159,7 +159,7 @@ class CheckpointedState final : public SequenceState {
   std::size_t bytes_;
   std::size_t spacing_;
   Buffer snapshots_;
-  std::array<Kept, checkpoint_slots> kept_;
+  std::array<Kept, snapshot_slots> kept_;
   std::array<std::uint64_t, copies - 1> snapshot_positions_{};  // the position of each snapshot; the first is the start
   std::uint64_t position_ = 0;                                  // of the object, once the running pass has ended
 };
