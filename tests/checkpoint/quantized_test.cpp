@@ -43,7 +43,7 @@ TEST_CASE("the IQ, ternary and NVFP4 types keep their format and size, and have 
     CHECK(same_bits(values, get_parameter(wide, item.key())));
     for (const detail::GgufType& type : detail::gguf_types) {
       if (type.format == format)
-        CHECK(detail::matrix_bytes(format, 32, 2048) * 100 <= 32 * 2048 / type.weights * type.bytes * 104);
+        CHECK(detail::matrix_bytes(format, 32, 2048) * 100 <= 2048 / type.weights * 32 * type.bytes * 104);
     }
   }
   const ScratchFolder folder;

@@ -78,6 +78,7 @@ TEST_CASE("hybrids and Gemma stream and prune their experts, and their routers c
     CHECK(same_bits(Session(streaming, {.chunk = 3}).forward_all(ids), Session(model).forward_all(ids)));
 
     std::vector<ExpertId> without;
+    without.reserve(inventory.moe_layers.size());
     for (const detail::MoeLayer& moe : inventory.moe_layers) without.push_back({moe.layer, 1});
     save(model, folder.path() / "pruned", {.without_experts = without});
     CHECK(error_of(run(open(folder.path() / "pruned"), ids),
@@ -144,7 +145,7 @@ TEST_CASE("a Granite 4 without Mamba layers loads from GGUF, although its file h
                                  {"ssm.group_count", 1},
                                  {"ssm.inner_size", 64},
                                  {"ssm.time_step_rank", 4}});
-  CHECK(same_bits(run(open(edited.file()), {4, 9, 1}), run(open(file), {4, 9, 1})));
+  CHECK(same_bits(run(open(edited.file(), as_f32()), {4, 9, 1}), run(open(file, as_f32()), {4, 9, 1})));
 }
 
 TEST_CASE("an encoder without a position table takes texts as long as those that it was trained on") {

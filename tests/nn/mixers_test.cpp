@@ -160,7 +160,7 @@ TEST_CASE("Mamba2 refuses limits of its steps that leave no room") {
 
 TEST_CASE("a mixer's cost includes the work on its memory, and does not depend on the context") {
   constexpr MixerHeads heads{1, 2, 3, 4};
-  constexpr std::size_t memory = 2 * 3 * 4;
+  constexpr std::size_t memory = heads.value * heads.key_width * heads.value_width;
   using Mamba = Mamba2<8, heads>;
   using Delta = GatedDeltaNet<8, heads>;
   static_assert(cost_of<Mamba>(Format::f32, 1000).operations == 2 * Mamba::parameters + 5 * memory);

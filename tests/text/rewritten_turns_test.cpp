@@ -44,8 +44,8 @@ void for_each_model(FunctionRef<void(const Model&)> body) {
 }  // namespace
 
 TEST_CASE("a rewind replays from the latest snapshot before it, also in a fork") {
-  std::vector<Token> ids;
-  for (std::uint64_t at = 0; at < 900; ++at) ids.push_back(static_cast<Token>(detail::random_bits(1, at) % 331));
+  std::vector<Token> ids(900);
+  for (std::size_t at = 0; at < ids.size(); ++at) ids[at] = static_cast<Token>(detail::random_bits(1, at) % 331);
   for_each_model([&](const Model& model) {
     const auto whole = Session(model).forward_all(ids);
     Session session(model, {.chunk = 16});

@@ -205,7 +205,7 @@ template <KeysAndValues Source>
     parts.name("layers.*." + part, "model.layers.*." + tensor, "blk.*." + in_gguf);
   };
   for (const std::string part : {"gate", "up", "down"})
-    name(dense + "1." + part, "mlp." + part + "_proj", "ffn_" + part);
+    name(detail::concat(dense, "1.", part), "mlp." + part + "_proj", "ffn_" + part);
   name("ffn.shared.2", "post_feedforward_layernorm_1", "post_ffw_norm_1");
   name("ffn.before", "pre_feedforward_layernorm_2", "pre_ffw_norm_2");
   name("ffn.after", "post_feedforward_layernorm_2", "post_ffw_norm_2");

@@ -12,9 +12,7 @@
 #include "common/sigmoid_experts.hpp"
 #endif
 
-namespace gatefold {
-
-namespace families {
+namespace gatefold::families {
 
 /// How its checkpoints are read and written.
 Family glm4_moe_lite();
@@ -49,5 +47,4 @@ Family glm4_moe_lite();
 
 #endif
 
-}  // namespace families
-}  // namespace gatefold
+}  // namespace gatefold::families

@@ -134,8 +134,9 @@ struct Portable {
     return bits;
   }
 
-  /// Replaces each byte, which is below 16, by its entry in the table.
-  static Ints<A> look_up(const std::uint8_t* table, Ints<A> indices) {
+  /// Replaces each byte, which is below 16, by its entry in the table. Inlining these two would add half to the time
+  /// that the kernels take to compile.
+  [[gnu::noinline]] static Ints<A> look_up(const std::uint8_t* table, Ints<A> indices) {
     std::uint8_t bytes[4 * lanes<A>];
     store_bits<A>(indices, bytes);
     for (std::uint8_t& byte : bytes) byte = table[byte];
@@ -144,7 +145,7 @@ struct Portable {
 
   /// Replaces each half of each lane, which is below `Size`, by its entry in the table.
   template <std::size_t Size>
-  static Ints<A> look_up_pairs(const std::uint16_t* table, Ints<A> indices) {
+  [[gnu::noinline]] static Ints<A> look_up_pairs(const std::uint16_t* table, Ints<A> indices) {
     std::uint16_t halves[2 * lanes<A>];
     store_bits<A>(indices, halves);
     for (std::uint16_t& half : halves) half = table[half];
