@@ -12,6 +12,7 @@ if(NOT INSTALLED)
   cmake_path(GET tests PARENT_PATH GATEFOLD_FOLDER)
 endif()
 add_compile_options(-Wall -Wextra -Wpedantic -Wconversion -Wshadow -Werror)
+add_compile_options($<$<CXX_COMPILER_ID:GNU>:-ffold-simple-inlines>)  # fewer functions to compile without optimisation
 enable_testing()
 if(CORE_ONLY)
   add_subdirectory("${GATEFOLD_FOLDER}" gatefold)
