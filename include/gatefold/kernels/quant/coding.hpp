@@ -45,9 +45,10 @@ enum class Signs : std::uint8_t {
 /// Runs of eight or four weights are entries of a table. A scale s stands for (2 s + 1) · `unit` · the f16 step.
 ///
 ///     block   words [word][row] of 4 bytes; then extra bytes [byte][row]
-///     words   the low bytes of the indices, in the order 0, 2, 1, 3; then the signs, as bit q of byte i for weight 4 q
-///     + i extra   from the lowest bit: the high bits of the even indices and of the odd ones, the scales, any shared
-///     signs.
+///     words   the low bytes of the indices, in the order 0, 2, 1, 3;
+///             then the signs, as bit q of byte i for weight 4 q + i
+///     extra   from the lowest bit: the high bits of the even indices and of the odd ones, the scales,
+///             and any shared signs.
 ///             With `Signs::even` the first four take the places of the signs that are not stored.
 struct Codebook {
   const std::uint16_t* entries = nullptr;
