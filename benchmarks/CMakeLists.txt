@@ -1,7 +1,7 @@
 add_compile_options(${quick})
 
 add_joined_programs(joined_benchmarks text_models long_context short_sessions schema_filter streaming large_model scaling
-  own_layers layers_benchmark limits sampling speculation decoding mixers)
+  own_layers layers_benchmark limits sampling speculation decoding mixers serving)
 include("${PROJECT_SOURCE_DIR}/cmake/copied-layers.cmake")
 copy_layers(joined_benchmarks)
 target_link_libraries(joined_benchmarks PRIVATE gatefold_compiled gatefold_warnings gatefold::benchmark)

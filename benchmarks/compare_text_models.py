@@ -1,4 +1,4 @@
-"""Compare MiniLM's embeddings with ONNX Runtime, and T5's answers with CTranslate2, in f32 and in int8.
+"""Compare MiniLM's embeddings and rerankings with ONNX Runtime, and T5's answers with CTranslate2, in f32 and int8.
 
 Needs onnxruntime, ctranslate2 with transformers and torch for its converter, tokenizers and numpy. Every engine gets
 text and the same threads, and tokenizes within the measured time. It prints a Markdown table.
@@ -27,6 +27,7 @@ from tokenizers import Tokenizer
 SENTENCES = 256
 PROMPTS = 16
 MAX_TOKENS = 64
+QUERY = "what does the text say about who may do this"
 
 Result = Any  # rows of embeddings, or lists of ids
 Engine = Callable[[], tuple[float, Result]]
@@ -44,7 +45,7 @@ class Setup:
             file = self.scratch / "lines"
             file.write_text("\n".join(lines), encoding="utf-8")
             found = json.loads(subprocess.check_output([self.program, folder, weights, str(self.threads), file]))
-            return found["seconds"], found["answers"] or np.reshape(found["embeddings"], (len(lines), -1))
+            return found["seconds"], found["answers"] or np.reshape(found["values"], (len(lines), -1))
 
         return run
 
@@ -63,18 +64,21 @@ def timed(work: Callable[[], Result]) -> Engine:
 def onnx_engine(session: onnxruntime.InferenceSession, tokenizer: Tokenizer, lines: list[str], batch: int) -> Engine:
     """Sentences are sorted by length, as sentence-transformers does, so that little is padding."""
 
+    ranks = len(session.get_outputs()[0].shape) == 2  # a cross-encoder, whose query is the first line
+
     def work() -> Result:
-        encoded = [tokenizer.encode(line).ids for line in lines]
-        order = np.argsort([len(ids) for ids in encoded])
+        encoded = [tokenizer.encode(lines[0], line) if ranks else tokenizer.encode(line) for line in lines]
+        order = np.argsort([len(text) for text in encoded])
         parts = []
         for first in range(0, len(lines), batch):
             chosen = [encoded[index] for index in order[first : first + batch]]
-            ids = np.array([own + [0] * (len(chosen[-1]) - len(own)) for own in chosen])
+            ids = np.array([own.ids + [0] * (len(chosen[-1]) - len(own)) for own in chosen])
+            types = np.array([own.type_ids + [0] * (len(chosen[-1]) - len(own)) for own in chosen])
             mask = (ids != 0).astype(np.int64)
-            rows = session.run(None, {"input_ids": ids, "attention_mask": mask, "token_type_ids": 0 * ids})[0]
-            parts.append(mask[:, None, :].astype(np.float32) @ rows)
-        sums = np.concatenate(parts)[np.argsort(order), 0]
-        return sums / np.linalg.norm(sums, axis=1, keepdims=True)
+            rows = session.run(None, {"input_ids": ids, "attention_mask": mask, "token_type_ids": types})[0]
+            parts.append(rows if ranks else (mask[:, None, :].astype(np.float32) @ rows)[:, 0])
+        found = np.concatenate(parts)[np.argsort(order)]
+        return found if ranks else found / np.linalg.norm(found, axis=1, keepdims=True)
 
     return timed(work)
 
@@ -83,7 +87,7 @@ def onnx_engines(setup: Setup, folder: Path, exported: Path, lines: list[str], *
     """The graph as exported and with attention fused, at several batch sizes."""
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
     tokenizer.no_padding()
-    tokenizer.enable_truncation(256)
+    tokenizer.enable_truncation(512)
     fused = setup.scratch / "fused.onnx"
     optimize_model(str(exported), "bert", num_heads=12, hidden_size=384).save_model_to_file(str(fused))
     options = onnxruntime.SessionOptions()
@@ -123,6 +127,8 @@ def work_in(result: Result) -> int:
 def agreement(result: Result, exact: Result) -> str:
     if isinstance(result, list):
         return f"{sum(a == b for a, b in zip(result, exact, strict=True))} of {len(exact)}"
+    if exact.shape[1] == 1:
+        return f"{np.abs(result - exact).max():.1e}"
     return f"{(result * exact).sum(axis=1).min():.5f}"
 
 
@@ -148,6 +154,7 @@ def main() -> None:
     parser.add_argument("--bin", type=Path, required=True, help="the folder with text_models")
     parser.add_argument("--text", type=Path, required=True, help="English prose to take the sentences from")
     parser.add_argument("--minilm", type=Path, nargs=2, help="all-MiniLM-L6-v2's folder, and its export as ONNX")
+    parser.add_argument("--ranker", type=Path, nargs=2, help="the same of ms-marco-MiniLM-L6-v2")
     parser.add_argument("--t5", type=Path, nargs="*", default=[], help="the folders of t5-small and flan-t5-small")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=5)
@@ -159,14 +166,17 @@ def main() -> None:
     print("| Model | Weights | gatefold | Peer | Ratio | Our agreement | The peer's | Its setting |")
     with tempfile.TemporaryDirectory() as scratch:
         setup = Setup(args.bin / "text_models", args.threads, args.rounds, Path(scratch))
-        for folder in ([args.minilm[0]] if args.minilm else []) + args.t5:
+        exports = dict(pair for pair in (args.minilm, args.ranker) if pair)
+        for folder in [*exports, *args.t5]:
             texts = prompts if folder in args.t5 else lines
+            if args.ranker and folder == args.ranker[0]:
+                texts = [QUERY, *(" ".join(lines[first : first + 3]) for first in range(0, SENTENCES - 2, 3))]
             exact = setup.ours(folder, "f32", texts)()[1]
             for weights, kind in (("f32", "float32"), ("q8", "int8")):
                 if folder in args.t5:
                     peers = {kind: ctranslate_engine(setup, folder, texts, kind)}
                 else:
-                    peers = onnx_engines(setup, folder, args.minilm[1], texts, int8=kind == "int8")
+                    peers = onnx_engines(setup, folder, exports[folder], texts, int8=kind == "int8")
                 row = race(setup, setup.ours(folder, weights, texts), peers, exact)
                 print(f"| {folder.name} | {weights} | {row} |", flush=True)
 

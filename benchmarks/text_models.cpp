@@ -1,4 +1,5 @@
-// Times embedding with MiniLM, or answering with T5, for each line of a file. compare_text_models.py runs it.
+// Times embedding or reranking with MiniLM, or answering with T5, for each line of a file. compare_text_models.py runs
+// it.
 #include <chrono>
 #include <fstream>
 #include <gatefold/text.hpp>
@@ -16,20 +17,24 @@ int main(int argc, char** argv) try {
   std::ifstream file(argv[4]);
   for (std::string line; std::getline(file, line);) lines.push_back(line);
 
-  gf::Embeddings embeddings;
+  std::vector<float> values;
   std::vector<std::vector<gf::Token>> answers;
   std::chrono::duration<double> time{};
   for (const std::size_t count : {std::min<std::size_t>(lines.size(), 2), lines.size()}) {  // the first warms up
     const auto start = std::chrono::steady_clock::now();
     answers.clear();
-    if (!model.generates()) embeddings = gf::embed(session, tokenizer, std::span(lines).first(count));
+    if (session.output_width() == 1) {  // the first line is the query
+      values = gf::rerank(session, tokenizer, lines[0], std::span(lines).first(count)).scores;
+    } else if (!model.generates()) {
+      const auto rows = gf::embed(session, tokenizer, std::span(lines).first(count)).rows;
+      values.assign(rows.data(), rows.data() + rows.size());
+    }
     for (std::size_t line = 0; model.generates() && line < count; ++line) {
       answers.push_back(gf::generate(session, tokenizer, lines[line], {.max_tokens = 64}).tokens);
     }
     time = std::chrono::steady_clock::now() - start;
   }
-  const std::vector<float> values(embeddings.rows.begin(), embeddings.rows.end());
-  std::cout << nlohmann::json{{"seconds", time.count()}, {"embeddings", values}, {"answers", answers}} << '\n';
+  std::cout << nlohmann::json{{"seconds", time.count()}, {"values", values}, {"answers", answers}} << '\n';
   return 0;
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';

@@ -1,6 +1,6 @@
 # Downloads a model into the user's cache, unless it is there, and runs a program on its folder:
 #
-#   cmake -DNAME=granite|smollm2|t5|flan-t5|minilm|gpt2|roberta|xlm-roberta|modernbert [-DRUN=program] -P download-model.cmake
+#   cmake -DNAME=granite|smollm2|t5|flan-t5|minilm|ms-marco|gpt2|roberta|xlm-roberta|modernbert [-DRUN=program] -P download-model.cmake
 #
 # GATEFOLD_MODEL     a folder to use instead; nothing is downloaded
 # GATEFOLD_CACHE     the cache, in place of the platform's
@@ -56,6 +56,14 @@ elseif(NAME STREQUAL "minilm")
     modules.json 349 84e40c8e006c9b1d6c122e02cba9b02458120b5fb0c87b746c41e0207cf642cf
     1_Pooling/config.json 190 4be450dde3b0273bb9787637cfbd28fe04a7ba6ab9d36ac48e92b11e350ffc23
     model.safetensors 90868376 53aa51172d142c89d9012cce15ae4d6cc0ca6895895114379cacb4fab128d9db)
+elseif(NAME STREQUAL "ms-marco")
+  set(REPOSITORY cross-encoder/ms-marco-MiniLM-L6-v2)
+  set(REVISION 233902d25c440f23af6f7d6e94d2946bac0bee0a)
+  set(FILES
+    config.json 794 380e02c93f431831be65d99a4e7e5f67c133985bf2e77d9d4eba46847190bacc
+    tokenizer.json 711396 d241a60d5e8f04cc1b2b3e9ef7a4921b27bf526d9f6050ab90f9267a1f9e5c66
+    tokenizer_config.json 1330 a5c2e5a7b1a29a0702cd28c08a399b5ecc110c263009d17f7e3b415f25905fd8
+    model.safetensors 90870598 821d1aa69520101d6e0737f78a042ae25b19e5cb9160701909d10434f4aeb0ae)
 elseif(NAME STREQUAL "gpt2")
   set(REPOSITORY openai-community/gpt2)
   set(REVISION 607a30d783dfa663caf39e06633721c8d4cfcd7e)
@@ -89,8 +97,8 @@ elseif(NAME STREQUAL "modernbert")
     tokenizer_config.json 20810 3cd2017ff46d0a527e5d39cae39272eccfa1f19bb9f89b05d166aab2e38354e2
     model.safetensors 598635032 340ac08b74eef0d7bdec2d7981a6a3d4249bf0e6aab60634b72ad02c2b8023a9)
 elseif(NOT NAME OR NOT REPOSITORY OR NOT REVISION OR NOT FILES)
-  message(FATAL_ERROR "NAME is '${NAME}'; expected -DNAME=granite, smollm2, t5, flan-t5, minilm, gpt2, roberta, xlm-roberta "
-                      "or modernbert, before -P")
+  message(FATAL_ERROR "NAME is '${NAME}'; expected -DNAME=granite, smollm2, t5, flan-t5, minilm, gpt2, roberta, xlm-roberta, "
+                      "ms-marco or modernbert, before -P")
 endif()
 
 foreach(setting IN ITEMS GATEFOLD_MODEL GATEFOLD_CACHE HF_ENDPOINT HF_TOKEN_ENDPOINT)

@@ -6,7 +6,8 @@ add_executable(demo demo.cpp)
 target_link_libraries(demo PRIVATE gatefold_compiled gatefold_warnings)
 target_compile_options(demo PRIVATE ${light_optimisation} ${quick})
 
-set(small_examples llama_shapes own_parts own_state original_transformer layer_from_tensors layer_from_tensors_speed)
+set(small_examples llama_shapes own_parts own_state original_transformer layer_from_tensors layer_from_tensors_speed
+  assistant)
 add_joined_programs(joined_examples ${small_examples})
 target_link_libraries(joined_examples PRIVATE gatefold_compiled gatefold_warnings)
 target_compile_options(joined_examples PRIVATE ${light_optimisation} ${quick})

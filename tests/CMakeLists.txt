@@ -7,6 +7,9 @@ target_link_libraries(test_settings INTERFACE gatefold_compiled gatefold_warning
 if(NOT MSVC AND NOT GATEFOLD_FUZZ)
   target_compile_options(test_settings INTERFACE ${no_optimisation})
 endif()
+if(GATEFOLD_SANITIZE)  # proving that some checks are needless takes longer than running them
+  target_compile_options(test_settings INTERFACE "SHELL:-mllvm -asan-use-stack-safety=0")
+endif()
 
 # Parsing the library takes longer than most units' own code, so they share it as a precompiled header.
 add_library(test_headers OBJECT)

@@ -39,6 +39,9 @@ foreach(case IN LISTS cases)
 
   # The error's own line, and the note under it that gives the values of the failed comparison.
   string(REGEX MATCH "error: [^\n]*(\n [^\n]*|\n[^\n]*expansion of[^\n]*)*(\n[^\n]*note: [^\n]*(reduces|evaluates) to[^\n]*)?" first "${output}")
+  if(NOT COMPILER_ID STREQUAL "GNU")  # clang names a constant in that line, and has its value in the notes
+    string(APPEND first "${output}")
+  endif()
   if(case MATCHES "DecoderShape" AND first MATCHES "gatefold: this family has no use for")
     continue()
   elseif(case MATCHES "Output" AND first MATCHES "gatefold: a view of const values")

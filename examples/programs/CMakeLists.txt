@@ -28,7 +28,7 @@ elseif(folder)
   target_compile_definitions(program_model PRIVATE "GATEFOLD_MODEL_HEADER=\"model_type.hpp\"")
 endif()
 
-set(programs generate tokenize score stability embed bench pack trace attention_maps)
+set(programs generate tokenize score stability embed rerank bench pack trace attention_maps)
 add_joined_programs(joined_programs ${programs} WITH program.cpp)
 target_link_libraries(joined_programs PRIVATE program_model gatefold_compiled gatefold_warnings CLI11::CLI11)
 target_compile_options(joined_programs PRIVATE ${light_optimisation} ${quick})

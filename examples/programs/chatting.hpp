@@ -7,12 +7,17 @@
 #include <filesystem>
 #include <functional>
 #include <iostream>
+#include <nlohmann/json.hpp>
 #include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "program.hpp"
+
+inline nlohmann::json json_of(const gf::ToolCall& call) {
+  return {{"name", call.name}, {"arguments", nlohmann::json::parse(call.arguments)}};
+}
 
 class Chatting {
  public:
@@ -22,6 +27,9 @@ class Chatting {
     flags.add_option("--system", system_, "The system message")->needs(chat);
     flags.add_option("--chat-template", template_, "A Jinja file to use in place of the checkpoint's")->needs(chat);
     flags.add_option("--tools", tools_, "A file with a JSON array of tools")->needs(chat);
+    flags.add_option("--tool-choice", tool_choice_, "auto, required, or the name of the tool that the reply must call")
+        ->needs("--tools");
+    flags.add_flag("--drop-oldest", drops_, "Drops the oldest turns when the context is full")->needs(chat);
     flags.add_option("--variables", variables_, "A JSON object of the template's variables")->needs(chat);
     flags.add_option("--date", date_, "Today's date for the template, such as 2025-01-31")->needs(chat);
     flags
@@ -41,6 +49,11 @@ class Chatting {
     return {.tools = text_in(tools_), .variables = variables_, .now = date()};
   }
 
+  [[nodiscard]] gf::ToolChoice tool_choice() const {
+    return {.required = tool_choice_ != "auto",
+            .name = tool_choice_ == "auto" || tool_choice_ == "required" ? "" : tool_choice_};
+  }
+
   /// The system message if there is one, and then the prompt if there is one.
   [[nodiscard]] std::vector<gf::Message> opening(const std::optional<std::string>& prompt) const {
     std::vector<gf::Message> messages;
@@ -49,7 +62,8 @@ class Chatting {
     return messages;
   }
 
-  /// Each answer goes to `stream` and then to `conclude`, and reasoning to stderr.
+  /// Each answer goes to `stream` and then to `conclude`, a line of JSON for each call after it, and reasoning to
+  /// stderr.
   void run(const Program& program, const gf::AnyModel& model, const gf::Tokenizer& tokenizer,
            const std::optional<std::string>& prompt, std::optional<std::size_t> context, gf::GenerateOptions options,
            const std::function<bool(std::string_view)>& stream,
@@ -62,6 +76,7 @@ class Chatting {
     gf::Session session{model, program.session_for(model, tokens, context)};
     gf::Chat chat{session, tokenizer, format, settings};
     chat.messages = std::move(messages);
+    if (drops_) chat.when_full = gf::WhenFull::drop_oldest;
 
     const auto answer = [&] {
       options.progress = progress_bar("reading the prompt");
@@ -69,10 +84,15 @@ class Chatting {
       const gf::Reply reply = chat.reply(options, [&](std::string_view text, gf::ReplyPart part) {
         if (std::exchange(thinking, part == gf::ReplyPart::reasoning) && !thinking) std::cerr << '\n';
         if (thinking) std::cerr << text;
-        return thinking || stream(text);
+        return part != gf::ReplyPart::answer || stream(text);
       });
       if (thinking) std::cerr << '\n';
-      if (!reply.recipient.empty()) std::cerr << "\nto " << reply.recipient << '\n';
+      if (!reply.recipient.empty() && reply.calls.empty()) std::cerr << "\nto " << reply.recipient << '\n';
+      if (!reply.dropped.empty()) std::cerr << "generate: dropped the " << reply.dropped.size() << " oldest messages\n";
+      for (const auto& [text, error] : reply.malformed_calls)
+        std::cerr << "generate: a malformed call (" << error << "): " << text << '\n';
+      for (const char* gap = reply.text.empty() ? "" : "\n"; const gf::ToolCall& call : reply.calls)
+        stream(std::exchange(gap, "\n") + json_of(call).dump());
       conclude(reply);
     };
     if (prompt) return answer();
@@ -128,6 +148,8 @@ class Chatting {
   std::optional<std::string> system_;
   std::filesystem::path template_;
   std::filesystem::path tools_;
+  std::string tool_choice_ = "auto";
+  bool drops_ = false;
   std::string variables_;
   std::string date_;
 };

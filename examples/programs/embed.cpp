@@ -1,6 +1,5 @@
 // Writes a vector for each line of a file.
 #include <iostream>
-#include <sstream>
 
 #include "program.hpp"
 
@@ -16,13 +15,12 @@ int main(int argc, char** argv) {
       ->check(is_count);
   program.flags.add_flag("--normalize,!--no-normalize", options.normalize,
                          "Whether each embedding is scaled to length 1 (default: as the checkpoint says)");
+  program.flags.add_option("--prompt-name", options.prompt_name,
+                           "One of the checkpoint's prompts, such as query or document");
 
   return program.run(argc, argv, [&] {
     program.check_outputs({out}, {text});
-    std::vector<std::string> lines;
-    std::istringstream file(read_prose(text));
-    for (std::string line; std::getline(file, line);) lines.push_back(line);
-    if (lines.empty()) throw gf::InputError(utf8_of(text) + ": is empty");
+    const std::vector<std::string> lines = read_lines(text);
     const gf::AnyModel model = program.load();
     gf::Session session{model, program.session()};
     const gf::Embeddings result = gf::embed(session, program.tokenizer(), lines, options);

@@ -35,6 +35,8 @@ int main(int argc, char** argv) {
   std::optional<std::uint64_t> seed;
   bool print_ids = false;
   std::filesystem::path schema;
+  std::optional<std::string> pattern;
+  std::vector<std::string> choices;
   program.flags.add_option("--prompt", prompt, "The text to continue, or with --chat to answer");
   program.flags
       .add_option("--max-tokens", options.max_tokens,
@@ -58,6 +60,14 @@ int main(int argc, char** argv) {
           "A stop string; may be given several times")
       ->trigger_on_parse();
   program.flags.add_option("--json-schema", schema, "A file with the JSON Schema that the answer must fit");
+  program.flags.add_option("--regex", pattern, "A regular expression that the whole answer must match")
+      ->excludes("--json-schema");
+  program.flags
+      .add_option_function<std::string>(
+          "--choice", [&](const std::string& text) { choices.push_back(text); },
+          "One of the only answers allowed; may be given several times")
+      ->trigger_on_parse()
+      ->excludes("--json-schema", "--regex");
   program.flags
       .add_option("--log-probabilities", options.log_probabilities,
                   "Prints the log-probabilities of each token and of the N likeliest, in place of the text")
@@ -98,13 +108,17 @@ int main(int argc, char** argv) {
     sampling = gf::recommended_sampling(model.info, sampling);
     if (!schema.empty())
       options.filter = gf::json_schema_filter(gf::load_text(schema), tokenizer, model.info.end_tokens);
+    if (pattern) options.filter = gf::regex_filter(*pattern, tokenizer, model.info.end_tokens);
+    if (!choices.empty()) options.filter = gf::choice_filter(choices, tokenizer, model.info.end_tokens);
+    options.tool_choice = chatting.tool_choice();
 
     if (many.wanted()) return many.run(program, model, tokenizer, chatting, context, options);
 
     options.drafter = speculate == "lookup" ? gf::lookup_drafter : gf::Drafter();
     if (draft_model) {
-      options.drafter =
-          gf::model_drafter(gf::Session{*draft_model, program.session(context)}, gf::Tokenizer(speculate), tokenizer);
+      gf::SessionOptions unadapted = program.session(context);
+      unadapted.lora = {};
+      options.drafter = gf::model_drafter(gf::Session{*draft_model, unadapted}, gf::Tokenizer(speculate), tokenizer);
     }
 
     const bool streams = !print_ids && !options.log_probabilities;
@@ -114,9 +128,10 @@ int main(int argc, char** argv) {
     const auto conclude = [&](const gf::Generation& result) {
       print_scores(result);
       if (!options.log_probabilities) print_line(print_ids ? result.tokens : std::vector<gf::Token>());
-      if (!schema.empty() && result.finish != gf::Finish::end_token && std::cout)
+      if (options.filter && result.finish != gf::Finish::end_token && std::cout)
         throw gf::InputError(
-            "the answer was cut short by --max-tokens, --context or --stop, so it may not fit the schema");
+            "the answer was cut short by --max-tokens, --context or --stop, so it may not fit the schema, the pattern "
+            "or the choices");
       if (result.finish == gf::Finish::context_full)
         std::cerr << "generate: the context is full, so the answer ends here; --context sets a larger one\n";
     };

@@ -64,6 +64,9 @@ class ManyPrompts {
       nlohmann::json line;
       if (!reply.reasoning.empty()) line["reasoning"] = reply.reasoning;
       if (!reply.recipient.empty()) line["recipient"] = reply.recipient;
+      for (const gf::ToolCall& call : reply.calls) line["calls"].push_back(json_of(call));
+      for (const auto& [text, error] : reply.malformed_calls)
+        line["malformed_calls"].push_back({{"text", text}, {"error", error}});
       print(index, reply, line);
     };
     gf::reply_many(batch, tokenizer, chatting.chat_template(model), conversations, chatting.template_options(), options,

@@ -63,6 +63,7 @@ int main(int argc, char** argv) {
 
   return program.run(argc, argv, [&] {
     program.check_outputs({out}, {text});
+    program.merge_adapter();
     const gf::AnyModel model = text.empty()
                                    ? program.load()
                                    : program.load_as(program.weights(), calibration_from(program, text, most_tokens));

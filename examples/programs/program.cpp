@@ -43,6 +43,7 @@ Program::Program(const std::string& name, const std::string& description)
       ->required(folder_.empty());
   flags.add_option("--weights", weights_,
                    "The weight format: f32, f16, bf16, q8, q6, q4, q3, q8_32, q6_32 or q4_32 (default: as stored)");
+  flags.add_option("--adapter", adapter_, "A folder with a PEFT LoRA adapter");
   flags.add_option("--threads", threads_, "The number of threads; 0 uses one for each performance core")
       ->check(is_count);
   flags.add_flag("--pin", pin_, "Pins the threads to cores");
@@ -101,9 +102,9 @@ CLI::Option* Program::add_comparison_flags() {
 }
 
 gf::AnyModel Program::load(const std::filesystem::path& path, const std::string& weights,
-                           const gf::ExpertPlace& experts, const gf::Calibration& calibration) const {
-  gf::LoadOptions options{
-      .threads = threads_, .experts = experts, .progress = progress_bar("loading"), .calibration = calibration};
+                           gf::LoadOptions options) const {
+  options.threads = threads_;
+  options.progress = progress_bar("loading");
   if (numa_) options.executor = pool_.get();
   if (!weights.empty()) options.weights = gf::parse_format(weights);
   if (streams()) {
@@ -119,16 +120,25 @@ gf::AnyModel Program::load(const std::filesystem::path& path, const std::string&
   return model;
 }
 
-gf::AnyModel Program::load(const gf::ExpertPlace& experts) const { return load(folder_, weights_, experts); }
+gf::AnyModel Program::load_adapted(const std::string& weights, gf::LoadOptions options) const {
+  if (merges_) options.merge_lora = adapter_;
+  gf::AnyModel model = load(folder_, weights, std::move(options));
+  if (!merges_ && !adapter_.empty()) lora_ = gf::load_lora(model, adapter_);
+  return model;
+}
+
+gf::AnyModel Program::load(const gf::ExpertPlace& experts) const {
+  return load_adapted(weights_, {.experts = experts});
+}
 
 gf::AnyModel Program::load_as(const std::string& weights, const gf::Calibration& calibration) const {
-  return load(folder_, weights, {}, calibration);
+  return load_adapted(weights, {.calibration = calibration});
 }
 
 std::optional<gf::AnyModel> Program::load_baseline(const gf::AnyModel& model) const {
   if (flags.count("--baseline") == 0) return std::nullopt;
-  if (baseline_.empty() && baseline_weights_ == weights_) return model;
-  return load(baseline_.empty() ? folder_ : baseline_, baseline_weights_);
+  if (baseline_.empty() && baseline_weights_ == weights_ && !merges_) return model;
+  return load(baseline_.empty() ? folder_ : baseline_, baseline_weights_, {});
 }
 
 gf::AnyModel Program::load_draft_model(const std::filesystem::path& path) {
@@ -149,6 +159,7 @@ void Program::check_outputs(const std::vector<std::filesystem::path>& outputs,
   files.reads_model(folder_);
   files.reads(baseline_);
   files.reads_model(baseline_);
+  if (!adapter_.empty()) files.reads_model(adapter_);
   files.reads(predictor_);
   for (const std::filesystem::path& input : inputs) files.reads(input);
   files.writes_model(saved_model);
@@ -164,7 +175,8 @@ gf::SessionOptions Program::session(std::optional<std::size_t> context) const {
                              .executor = pool_.get(),
                              .cache = gf::parse_format(cache_),
                              .top_k = top_k_,
-                             .simd = simd_};
+                             .simd = simd_,
+                             .lora = lora_};
   for (const std::string& pair : masked_) {
     std::istringstream words(pair);
     gf::ExpertId& id = options.masked_experts.emplace_back();
@@ -190,6 +202,14 @@ std::string read_prose(const std::filesystem::path& path) {
     if (std::exchange(before, byte) != '\r' || byte != '\n') text += byte == '\r' ? '\n' : byte;
   }
   return text;
+}
+
+std::vector<std::string> read_lines(const std::filesystem::path& path) {
+  std::vector<std::string> lines;
+  std::istringstream file(read_prose(path));
+  for (std::string line; std::getline(file, line);) lines.push_back(line);
+  if (lines.empty()) throw gf::InputError(utf8_of(path) + ": is empty");
+  return lines;
 }
 
 gf::Progress progress_bar(const std::string& label) {

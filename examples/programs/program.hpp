@@ -32,6 +32,10 @@ class Program {
   /// Adds --baseline, --baseline-weights, --experts-per-token and --mask-experts. Returns the first.
   CLI::Option* add_comparison_flags();
 
+  /// Has the next load add --adapter to the weights, for a model that is to be saved.
+  void merge_adapter() { merges_ = true; }
+
+  /// Later calls of `session` have the LoRA of --adapter for this model.
   [[nodiscard]] gf::AnyModel load(const gf::ExpertPlace& experts = {}) const;
 
   /// The same, with other weights than those of --weights.
@@ -64,10 +68,14 @@ class Program {
 
  private:
   [[nodiscard]] gf::AnyModel load(const std::filesystem::path& path, const std::string& weights,
-                                  const gf::ExpertPlace& experts = {}, const gf::Calibration& calibration = {}) const;
+                                  gf::LoadOptions options) const;
+  [[nodiscard]] gf::AnyModel load_adapted(const std::string& weights, gf::LoadOptions options) const;
 
   std::filesystem::path folder_;
   std::string weights_;
+  std::filesystem::path adapter_;
+  bool merges_ = false;
+  mutable gf::Lora lora_;
   std::filesystem::path baseline_;
   std::string baseline_weights_;
   std::optional<std::size_t> top_k_;
@@ -87,6 +95,9 @@ class Program {
 
 /// The text of a UTF-8 file, with "\n" for each line end of Windows and of old Macs.
 std::string read_prose(const std::filesystem::path& path);
+
+/// The lines of such a file, blank ones too. Throws `InputError` if it is empty.
+std::vector<std::string> read_lines(const std::filesystem::path& path);
 
 /// Shows a row of dots on stderr, if the work takes more than a second.
 gf::Progress progress_bar(const std::string& label);

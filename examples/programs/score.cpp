@@ -118,6 +118,7 @@ int main(int argc, char** argv) {
         paired ? std::exchange(ids, read_ids(decoder_file)) : std::vector<gf::Token>();
     const std::vector<gf::Token> ranked_on =
         pruning.text.empty() ? ids : program.tokenizer().encode(gf::load_text(pruning.text));
+    if (!pruning.folder.empty()) program.merge_adapter();
     const gf::AnyModel model = program.load();
     const std::size_t longest = std::max(ids.size(), source.size());
     gf::SessionOptions options = program.session(out.empty() && !paired ? std::min(context, longest) : longest);

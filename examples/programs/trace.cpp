@@ -47,8 +47,9 @@ int main(int argc, char** argv) {
       if (prose.empty()) throw gf::InputError(utf8_of(file) + ": is empty");
       texts.push_back(tokenizer.encode(prose));
     }
+    const gf::AnyModel model = program.load();
     options.session = program.session(context);
     options.progress = progress_bar("recording");
-    gf::record_trace(program.load(), texts, out, options);
+    gf::record_trace(model, texts, out, options);
   });
 }

@@ -14,6 +14,7 @@
 #include "io/text_file.hpp"
 #include "models/families.hpp"
 #include "models/load.hpp"
+#include "models/load_lora.hpp"
 #include "models/save.hpp"
 //
 #include "core/end_headers.inc"

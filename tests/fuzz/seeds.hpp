@@ -128,7 +128,25 @@ inline Files schema() {
   return {R"({"type": "object", "required": ["a"], "additionalProperties": false, "title": "t", "properties":
               {"a": {"type": ["integer", "null"]}, "b": {"enum": [1.5, "x", [true], {"c": null}]}}})",
           R"({"type": "array", "items": {"type": "object", "additionalProperties": {"type": "string"}}})",
-          R"({"type": ["number", "boolean"]})", "{}"};
+          R"({"$defs": {"n": {"type": "number", "minimum": -1.5, "exclusiveMaximum": 20}}, "prefixItems": [
+              {"$ref": "#/$defs/n"}, {"oneOf": [{"const": null}, {"$ref": "#"}]}], "type": "array", "maxItems": 3})",
+          R"({"allOf": [{"pattern": "^(?!a)[a-f\\d]{2,5}(x|é+)?$"}, {"maxLength": 6}], "type": "string"})",
+          R"({"propertyNames": {"format": "date"}, "additionalProperties": {"type": "integer", "multipleOf": 3}})",
+          R"({"type": ["number", "boolean"]})",
+          "{}"};
+}
+
+/// An adapter_config.json, which names its base model among the fixtures.
+inline Files adapter() { return contents(paths("adapters", "adapter_config.json")); }
+
+/// A line with the marks of a template, and a model's reply in that template's syntax.
+inline Files reply() {
+  return {
+      "<tool_call>\n<tool_call>{\"name\": \"f\", \"arguments\": {\"a\": [1.5, \"\\u00e9\"]}}</tool_call>",
+      "<|start_of_role|>\n<think>Hm</think>So <|tool_call|>[{\"arguments\": {}, \"name\": \"f\"}]",
+      "<tool_call> <parameter=\n<tool_call>\n<function=f>\n<parameter=a>\nb\n</parameter>\n</function>\n</tool_call>",
+      "<|tool_call>\n<|tool_call>call:f{a:{b:[true,<|\"|>c<|\"|>]}}<tool_call|>",
+      "List of tools: \n<|tool_call_start|>[f(a='b\\n', c={\"d\": None}), f()]<|tool_call_end|>"};
 }
 
 }  // namespace gatefold::test::seeds

@@ -5,6 +5,7 @@
 #include <stdexcept>
 
 #include "seeds.hpp"
+#include "support/scripted.hpp"
 
 namespace gatefold::test {
 namespace {
@@ -183,6 +184,38 @@ void read_schema(std::string_view bytes) {
   }
 }
 
+void read_adapter(std::string_view bytes) {
+  const std::filesystem::path folder = scratch() / "adapter";
+  remove_all(folder);
+  create_directories(folder);
+  const std::string named =
+      detail::read_config(as_file(bytes, folder / "adapter_config.json")).text("base_model_name_or_path", "");
+  for (const std::filesystem::path& file : seeds::paths("adapters", "adapter_model.safetensors")) {
+    const std::string base =
+        detail::read_config(file.parent_path() / "adapter_config.json").text("base_model_name_or_path", "");
+    if (base != named) continue;
+    copy(file, folder);
+    const AnyModel model = open(seeds::fixtures / base, {.threads = 1});
+    Session session{model, {.context = 4, .threads = 1, .lora = load_lora(model, folder)}};
+    if (session.takes_source()) session.set_source({1, 2});
+    session.forward({1, 2, 3});
+    message_from([&] { open(seeds::fixtures / base, {.threads = 1, .merge_lora = folder}); });
+  }
+}
+
+void read_reply(std::string_view bytes) {
+  static ScriptedReply model;
+  const std::string_view marks = bytes.substr(0, bytes.find('\n'));
+  model.source = detail::concat("{# ", marks, " #}{{ tools | length if tools }}");
+  model.source += "{% for m in messages %}{{ m.content }}{% endfor %}";
+  model.template_options.tools = R"([{"name": "f", "parameters": {"properties": {"a": {"type": "string"}}}}])";
+  const Reply reply = model(std::string(bytes.substr(marks.size(), 500)));
+  for (const ToolCall& call : reply.calls) {
+    if (!detail::Json::parse(call.arguments).is_object()) throw std::logic_error("arguments are no object");
+  }
+  if (reply.calls.empty()) throw InputError("the reply has no call");
+}
+
 constexpr auto targets = std::to_array<FuzzTarget>({
     {"safetensors", Form::safetensors, read_safetensors, seeds::safetensors},
     {"gguf", Form::gguf, read_gguf, seeds::gguf},
@@ -194,6 +227,8 @@ constexpr auto targets = std::to_array<FuzzTarget>({
     {"predictor", Form::safetensors, read_predictor, seeds::predictor},
     {"session", Form::safetensors, read_session, seeds::session},
     {"schema", Form::json, read_schema, seeds::schema},
+    {"adapter", Form::json, read_adapter, seeds::adapter},
+    {"reply", Form::text, read_reply, seeds::reply},
 });
 
 }  // namespace

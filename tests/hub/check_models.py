@@ -109,6 +109,19 @@ def check_embed(subject: Subject) -> str:
     return f"for {len(rows)} lines, the least cosine is {min(cosines):.7f}"
 
 
+def check_rerank(subject: Subject) -> str:
+    reference = subject.reference
+    text, out = subject.scratch / "lines.txt", subject.scratch / "scores.safetensors"
+    text.write_bytes("\n".join(reference["lines"]).encode())
+    subject.run("rerank", "--weights", "f32", "--query", reference["query"], "--text", text, "--out", out)
+    count = len(reference["scores"])
+    found = struct.unpack_from(f"<{count}f", read_tensor(out, "scores", [count]))
+    errors = [abs(a - b) for a, b in zip(found, reference["scores"], strict=True)]
+    if not all(error <= TOLERANCE for error in errors):
+        raise CheckError(f"the scores are {found}; expected {reference['scores']}")
+    return f"for {count} lines, the scores are within {max(errors):.1e}"
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--bin", type=Path, required=True, help="the folder with the programs")
@@ -116,7 +129,9 @@ def main() -> int:
     parser.add_argument("--model", type=Path, required=True, help="its folder")
     arguments = parser.parse_args()
     reference = json.loads(Path(__file__).with_name(f"{arguments.name}.json").read_bytes())
-    checks = {"embed": check_embed} if "embeddings" in reference else {"generate": check_generate, "score": check_score}
+    checks = {"generate": check_generate, "score": check_score}
+    if "lines" in reference:
+        checks = {"embed": check_embed} if "embeddings" in reference else {"rerank": check_rerank}
     checks |= {"tokenize": check_tokenize}
     failed = 0
     with tempfile.TemporaryDirectory() as scratch:

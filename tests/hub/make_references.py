@@ -10,7 +10,14 @@ from typing import Any
 
 import torch
 from tokenizers import Tokenizer
-from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer
+from transformers import (
+    AutoConfig,
+    AutoModel,
+    AutoModelForCausalLM,
+    AutoModelForSeq2SeqLM,
+    AutoModelForSequenceClassification,
+    AutoTokenizer,
+)
 
 TEXT = (
     "今天天气真好，我们去公园散步吧。\n"
@@ -20,6 +27,7 @@ TEXT = (
     "   three blanks,\u00a0a hard one,\u3000a wide one \r\n\n\n  end  "
 )
 PROMPT = "The history of the bicycle begins in the early nineteenth century, when"
+QUERY = "When was the bicycle invented?"
 NEW_TOKENS = 64
 GPT2_PROMPT = ("Monday, Tuesday, Wednesday, Thursday,", 24)  # in prose, its large logits often nearly tie
 QUESTIONS = {
@@ -75,6 +83,19 @@ def of_encoder(folder: Path, tokenizer: Tokenizer) -> dict[str, Any]:
     return {"lines": LINES, "cut": sum(bool(line.overflowing) for line in encoded), "embeddings": rows}
 
 
+def of_cross_encoder(folder: Path) -> dict[str, Any]:
+    model = AutoModelForSequenceClassification.from_pretrained(folder, **OPTIONS)
+    lines = [*LINES, " ".join([PROMPT] * 50)]
+    pairs = AutoTokenizer.from_pretrained(folder)(
+        [QUERY] * len(lines), lines, padding=True, truncation=True, return_tensors="pt"
+    )
+    return {
+        "query": QUERY,
+        "lines": lines,
+        "scores": [round(score, 6) for score in model(**pairs).logits[:, 0].tolist()],
+    }
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("name", help="as download-model.cmake knows it")
@@ -87,6 +108,8 @@ def main() -> None:
     values = {"text": TEXT, "text_ids": tokenizer.encode(TEXT).ids}
     if args.name in QUESTIONS:
         values |= of_encoder_decoder(args.folder, tokenizer, QUESTIONS[args.name])
+    elif args.name == "ms-marco":
+        values |= of_cross_encoder(args.folder)
     elif AutoConfig.from_pretrained(args.folder).model_type.endswith(("bert", "roberta")):
         values |= of_encoder(args.folder, tokenizer)
     else:

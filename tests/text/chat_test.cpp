@@ -6,44 +6,14 @@
 #include "support/chat.hpp"
 #include "support/models.hpp"
 #include "support/numbers.hpp"
+#include "support/scripted.hpp"
 
 using namespace gatefold;
 using namespace gatefold::test;
 
 namespace {
 
-/// A reply that a script dictates, through all that lies between `Chat` and `generate`.
-struct ScriptedReply {
-  Tokenizer tokenizer{tokenizer_file("byte_level")};
-  std::string source = "assistant:";
-  std::string question = "Hi";
-  GenerateOptions options;
-  std::string streamed;  // with a bar wherever the part changes
-
-  Reply operator()(const std::vector<Token>& script) {
-    const ChatTemplate format = template_of(source);
-    const detail::TypedText prompt = detail::render_chat(format.format(), std::vector<Message>{{"user", question}}, {});
-    streamed.clear();
-    ReplyPart last = ReplyPart::reasoning;
-    const auto on_text = [&](std::string_view text, ReplyPart part) {
-      CHECK(!tokenizer.encode(text).empty());
-      streamed += (std::exchange(last, part) == part ? "" : "|") + std::string(text);
-      return true;
-    };
-    detail::ReplyWriter writer(tokenizer, format.format(), prompt, {}, options, on_text);
-    Generation made;
-    for (const Token token : script) {
-      std::vector<float> logits(tokenizer.size());
-      if (writer.options().filter) writer.options().filter(logits, made.tokens);
-      REQUIRE(logits[static_cast<std::size_t>(token)] == 0);
-      made.tokens.push_back(token);
-      if (!writer.push(token)) break;
-    }
-    return writer.finish(made);
-  }
-
-  Reply operator()(const char* text) { return (*this)(tokenizer.encode(text, {.add_special_tokens = false})); }
-
+struct ScriptedParts : ScriptedReply {
   std::string parts(const char* text) {
     const Reply reply = (*this)(text);
     CHECK(streamed == reply.reasoning + (reply.text.empty() ? "" : "|") + reply.text);
@@ -143,7 +113,7 @@ TEST_CASE_FIXTURE(TinyChat, "a reply ends at the tokenizer's end token, which th
   CHECK(reply.text.empty());
 }
 
-TEST_CASE_FIXTURE(ScriptedReply, "reasoning is split from the answer") {
+TEST_CASE_FIXTURE(ScriptedParts, "reasoning is split from the answer") {
   CHECK(parts("\n<think>\n今天 a </b>\n</think>\n\nYes <think>.") == "今天 a </b>|Yes <think>.");
   CHECK(parts("[THINK]a[/THINK]b") == "a|b");
   CHECK(parts("<|channel>thought\nHm.\n<channel|>Four") == "Hm.|Four");
@@ -165,7 +135,7 @@ TEST_CASE_FIXTURE(ScriptedReply, "reasoning is split from the answer") {
   CHECK(call.recipient + call.text == "functions.weather{}");
 }
 
-TEST_CASE_FIXTURE(ScriptedReply, "stop strings and a filter hold for the answer, and not for the reasoning") {
+TEST_CASE_FIXTURE(ScriptedParts, "stop strings and a filter hold for the answer, and not for the reasoning") {
   options.stop_strings = {"no"};
   CHECK(parts("<think>no</think>yes, not") == "no|yes, ");
   CHECK((*this)("a no").finish == Finish::stop_string);
@@ -195,17 +165,17 @@ TEST_CASE_FIXTURE(ScriptedReply, "stop strings and a filter hold for the answer,
   CHECK(parts("a</think>no[1]") == "a|[1]");
 }
 
-TEST_CASE_FIXTURE(ScriptedReply, "a control token of a reply stays one in later turns, unless it was only spelled") {
+TEST_CASE_FIXTURE(ScriptedParts, "a control token of a reply stays one in later turns, unless it was only spelled") {
   const Reply written = (*this)("<s>call");
   CHECK(written.text == "<s>call");
-  CHECK(detail::turn_of(written, tokenizer).control_tokens);
-  std::vector<Token> script = written.tokens;
+  CHECK(written.message.control_tokens);
+  std::vector<Token> script(written.tokens.begin(), written.tokens.end() - 1);
   for (const char* half : {"</", "s>"}) {
     for (const Token token : tokenizer.encode(half, {.add_special_tokens = false})) script.push_back(token);
   }
   const Reply spelled = (*this)(script);
   CHECK(spelled.text == "<s>call</s>");
-  CHECK(!detail::turn_of(spelled, tokenizer).control_tokens);
+  CHECK(!spelled.message.control_tokens);
 }
 
 TEST_CASE_FIXTURE(TinyChat, "a call on gpt-oss's channels goes back to its template, which then takes the result") {
@@ -225,8 +195,8 @@ TEST_CASE_FIXTURE(TinyChat, "a call on gpt-oss's channels goes back to its templ
     Session session{model, {.threads = 1}};
     Chat chat{session, tokenizer, format};
     ScriptedReply scripted;
-    scripted.source = "{# <|channel|> #}";
-    chat.messages = {{"user", "Rain?"}, detail::turn_of(scripted(script), tokenizer), {"tool", "No."}};
+    scripted.source = "{# <|channel|> #}assistant";
+    chat.messages = {{"user", "Rain?"}, scripted(script).message, {"tool", "No."}};
     const std::string prompt = format.render(chat.messages);
     checked_reply(chat);
     return prompt;

@@ -166,7 +166,7 @@ TEST_CASE_FIXTURE(TinyText, "each prompt of many has its own progress callback a
   };
   generate_many(batch, prompts, {.max_tokens = 2, .progress = into(answers)}, {.adjust = report});
   CHECK(answers == Reports{{1, 3}, {2, 3}, {3, 3}});
-  CHECK(own == std::vector{Reports{{4, 6}, {6, 6}}, Reports{{2, 3}, {3, 3}}, Reports{}});
+  CHECK(own == std::vector{Reports{{2, 6}, {4, 6}, {6, 6}}, Reports{{1, 3}, {3, 3}}, Reports{}});
 
   for (const std::size_t cancelled : {0U, 1U}) {
     std::stop_source source;

@@ -3,6 +3,7 @@
 
 #include <cmath>
 #include <gatefold/text.hpp>
+#include <gatefold/text/speculation/draft_policy.hpp>
 
 #include "support/dice.hpp"
 

@@ -126,16 +126,138 @@ TEST_CASE_FIXTURE(Filtered, "arrays, enums and free values") {
         {"[}", "{1: 2}", std::string(17, '[') + std::string(17, ']')});
 }
 
+TEST_CASE_FIXTURE(Filtered, "references, alternatives and tuples") {
+  check(
+      R"({"$defs": {"a/b": {"type": ["array", "null"], "items": {"$ref": "#/$defs/a~1b"}, "maxItems": 2}}, "$ref": "#/$defs/a~1b"})",
+      {"null", "[[[], null], [[[null]]]]"}, {"[1]", "[[], [], []]", "[[]"});
+  check(
+      R"({"anyOf": [{"properties": {"a": {"const": 1}, "b": {"const": 1}}}, {"properties": {"a": {"const": 1}, "c": {}}}]})",
+      {R"({"a": 1, "b": 1})", R"({"a": 1, "c": 2})"}, {R"({"a": 1, "b": 2})", R"({"b": 1, "c": 1})"});
+  check(
+      R"({"allOf": [{"properties": {"a": {"minimum": 1}}}, {"properties": {"a": {"maximum": 2}, "b": {}}, "required": ["b"]}]})",
+      {R"({"a": 1.5, "b": 1})"}, {R"({"a": 3, "b": 1})", R"({"a": 1})"});
+  check(
+      R"({"oneOf": [{"properties": {"kind": {"const": "a"}}, "type": "object"}, {"properties": {"kind": {"const": "b"}}, "type": "object"}]})",
+      {R"({"kind": "a"})", R"({"kind": "b"})"}, {"{}"});
+  check(R"({"oneOf": [{"enum": [1, 2]}, {"enum": [2, 3]}]})", {"1", "3"}, {"2"});
+  check(R"({"prefixItems": [{"const": 1}, {"const": 2}], "items": {"const": 3}, "minItems": 1, "maxItems": 4})",
+        {"[1]", "[1, 2, 3, 3]"}, {"[]", "[2]", "[1, 3]", "[1, 2, 3, 3, 3]"});
+  check(R"({"uniqueItems": true, "items": {"enum": ["a", "b", "a"]}})", {"[]", R"(["a", "b"])"}, {R"(["a", "a"])"});
+
+  // Each level doubles the ways to read the text, and all stay open until its end.
+  std::string nested = "1";
+  for (int level = 0; level < 40; ++level) nested = detail::concat("[", nested, ",", level % 2, "]");
+  check(
+      R"({"anyOf": [{"const": 1}, {"prefixItems": [{"$ref": "#"}, {"const": 0}]}, {"prefixItems": [{"$ref": "#"}, {"const": 1}]}]})",
+      {nested}, {});
+}
+
+TEST_CASE_FIXTURE(Filtered, "a number is allowed just if it lies between the bounds") {
+  const std::vector<std::string> numbers{"-100", "-12",   "-10.5", "-10",  "-9.99",  "-1",   "-0.5", "-0.05",
+                                         "0",    "0.001", "0.05",  "0.5",  "0.50",   "0.51", "1",    "1.0",
+                                         "9",    "10",    "10.49", "10.5", "10.501", "11",   "99",   "105"};
+  const std::array bounds{"-10.5", "-1", "0", "0.5", "10", "10.5"};
+  for (std::size_t first = 0; first + 2 < bounds.size(); ++first) {
+    for (const unsigned kind : {0U, 1U, 2U, 3U}) {
+      const bool open = (kind & 1U) != 0;
+      const double least = std::stod(bounds[first]);
+      const double most = std::stod(bounds[first + 2]);
+      std::array<std::vector<std::string>, 2> texts;
+      for (const std::string& text : numbers) {
+        const double value = std::stod(text);
+        const bool within = open ? least < value && value < most : least <= value && value <= most;
+        texts.at(within && (kind < 2 || text.find('.') == std::string::npos) ? 0 : 1).push_back(text);
+      }
+      if (texts[0].empty()) continue;
+      check(detail::concat(R"({"type": ")", kind < 2 ? "number" : "integer",
+                           open ? R"(", "exclusiveMinimum": )" : R"(", "minimum": )", bounds[first],
+                           open ? R"(, "exclusiveMaximum": )" : R"(, "maximum": )", bounds[first + 2], "}")
+                .c_str(),
+            texts[0], texts[1]);
+    }
+  }
+  check(R"({"exclusiveMinimum": 0, "exclusiveMaximum": 1})", {"0.000000000000000001", "0.9999999999999998"},
+        {"0.0", "0.99999999999999999"});
+  check(R"({"type": "integer", "maximum": 9007199254740993, "multipleOf": 3})", {"-6", "9007199254740993"},
+        {"7", "9007199254740996"});
+}
+
+TEST_CASE_FIXTURE(Filtered, "lengths count characters, and patterns and formats hold") {
+  const auto quoted = [](const std::string& piece, std::size_t times) {
+    std::string text = "\"";
+    while (times-- > 0) text += piece;
+    return text + '"';
+  };
+  check(R"({"minLength": 2, "maxLength": 3})", {R"("今🙂")", R"("\n\uD83D\ude42a")"}, {R"("今")", R"("abcd")"});
+  check(R"({"minLength": 37, "maxLength": 80})", {quoted("the ", 20), quoted(" ", 37)},
+        {quoted("the ", 21), quoted("the ", 9), quoted(" ", 81)});
+  check(R"({"pattern": "b+\"c", "maxLength": 5})", {R"("ab\"cd")"}, {R"("abb\"cd")", R"("bc")"});
+  check(R"({"format": "date"})", {R"("2024-02-29")", R"("2000-02-29")"},
+        {R"("1900-02-29")", R"("2023-04-31")", R"("0000-01-01")"});
+  check(R"({"format": "date-time"})", {R"("2024-12-31T23:59:59.5+01:00")"}, {R"("2024-12-31T24:00:00Z")"});
+  check(R"({"format": "email"})", {R"("a.b+c@mail.example.org")"}, {R"("a..b@example.org")", R"("a@b")"});
+  check(R"({"format": "uri"})", {R"("https://example.org:80/a%20b?c=d#e")"}, {R"("example.org")", R"("http://a b")"});
+  check(R"({"format": "ipv6"})", {R"("::")", R"("fe80::1")", R"("1:2:3:4:5:6:7:8")"},
+        {R"("1::2::3")", R"("1:2:3:4::5:6:7:8")"});
+}
+
+TEST_CASE_FIXTURE(Filtered, "a regular expression or a list of choices holds the whole answer") {
+  const auto takes = [&](const LogitFilter& filter, const std::string& text) {
+    std::vector<Token> tokens = tokenizer.encode(text, {.add_special_tokens = false});
+    tokens.push_back(end);
+    return allows(filter, tokens);
+  };
+  const LogitFilter pattern = regex_filter(R"((?!no)[a-z]{2,3}(, [^\x00-\x7f]+)?|"\d*\\)", tokenizer, std::vector{end});
+  for (const char* text : {"yes", "ok, é今🙂", "\"12\\"}) CHECK(takes(pattern, text));
+  for (const char* text : {"not", "y", "yess", "ok, e", " yes"}) CHECK(!takes(pattern, text));
+  const LogitFilter choices = choice_filter({"the", "the end", "a|b"}, tokenizer, std::vector{end});
+  for (const std::string text : {"the", "the end", "a|b", "the ", "a", ""})
+    CHECK(takes(choices, text) == (text.size() % 4 == 3));
+  CHECK_REFUSED(InputError, "allows no value", choice_filter({}, tokenizer, std::vector{end}));
+}
+
+TEST_CASE_FIXTURE(Filtered, "keys from a list come once each") {
+  check(R"({"propertyNames": {"enum": ["a", "b", 1]}, "additionalProperties": {"type": "integer"}})",
+        {"{}", R"({"b": 1})", R"({"a": 1, "b": 2})"}, {R"({"a": 1, "a": 2})", R"({"c": 1})", R"({"a": ""})"});
+}
+
 TEST_CASE_FIXTURE(Filtered, "a schema that cannot be held is refused with the cause") {
-  CHECK_REFUSED(UnsupportedError, "at #/properties/a/items: the keyword pattern",
-                filter_for(R"({"properties": {"a": {"items": {"pattern": "x"}}}})"));
-  CHECK_REFUSED(UnsupportedError, "the keyword $ref", filter_for(R"({"$ref": "#"})"));
+  for (const auto& [schema, cause] : std::initializer_list<std::pair<const char*, const char*>>{
+           {R"({"properties": {"a": {"items": {"if": {}}}}})", "at #/properties/a/items: the keyword if"},
+           {R"({"minlength": 1})", "the keyword minlength"},
+           {R"({"not": {"type": "null"}})", "the keyword not"},
+           {R"({"$ref": "other.json"})", "the keyword $ref"},
+           {R"({"$ref": "#/items", "items": {"$id": "inner"}})", "with a $id"},
+           {R"({"format": "phone"})", "format cannot be enforced for phone"},
+           {R"({"multipleOf": 0.1})", "the keyword multipleOf"},
+           {R"({"uniqueItems": true})", "the keyword uniqueItems"},
+           {R"({"minProperties": 2})", "the keyword minProperties"},
+           {R"({"oneOf": [{"type": "integer"}, {"type": "number"}]})", "might fit both #/oneOf/0 and #/oneOf/1"},
+           {R"({"pattern": "(a)\\1"})", "a backreference"},
+           {R"({"pattern": "^[^]]+$"})", "begins with ]"},
+           {R"({"pattern": "\\012"})", "an octal escape"},
+           {R"({"required": ["größe"], "patternProperties": {"^\\w+$": false}})", "a named key that is not ASCII"},
+           {R"({"pattern": "(?<=a)b"})", "a lookbehind"},
+           {R"({"pattern": "\\p{L}"})", "the escape \\p"}})
+    CHECK_REFUSED(UnsupportedError, cause, filter_for(schema));
+  CHECK_REFUSED(InputError, "refers to itself", filter_for(R"({"anyOf": [{"$ref": "#"}]})"));
+  CHECK_REFUSED(InputError, "a place that the schema has", filter_for(R"({"$ref": "#/$defs/a"})"));
+  CHECK_REFUSED(InputError, "a ( that is not closed", filter_for(R"({"pattern": "(a"})"));
+  CHECK_REFUSED(InputError, "the limit of", filter_for(R"({"pattern": "(a{999}){999}"})"));
   CHECK_REFUSED(InputError, "not valid JSON", filter_for("{"));
+  std::string doubling = R"({"type": "string", "allOf": [{"type": "null"}, {"$ref": "#/$defs/0"}], "$defs": {)";
+  for (int level = 0; level < 30; ++level) {
+    const std::string next = detail::concat(R"({"$ref": "#/$defs/)", level + 1, R"("})");
+    doubling += detail::concat("\"", level, R"(": {"allOf": [)", next, ",", next, ",", next, "]},");
+  }
+  CHECK_REFUSED(InputError, "allows no value", filter_for(doubling + R"("30": true}})"));
   CHECK_REFUSED(InputError, "type is \"text\"", filter_for(R"({"type": "text"})"));
   CHECK_REFUSED(InputError, "required is true", filter_for(R"({"required": true})"));
-  CHECK_REFUSED(InputError, "at #/items: it is [{}]", filter_for(R"({"items": [{}]})"));
+  CHECK_REFUSED(InputError, "at #/items: it is 1", filter_for(R"({"items": 1})"));
   for (const char* schema : {"false", R"({"enum": []})", R"({"type": "null", "enum": [1]})",
-                             R"({"required": ["a"], "additionalProperties": false})"})
+                             R"({"required": ["a"], "additionalProperties": false})", R"({"minimum": 2, "maximum": 1})",
+                             R"({"pattern": "^a$", "minLength": 2})",
+                             R"({"type": "object", "required": ["a"], "properties": {"a": {"$ref": "#"}}})"})
     CHECK_REFUSED(InputError, "allows no value", filter_for(schema));
   CHECK_REFUSED(InputError, "needs an end token", json_schema_filter("{}", tokenizer, {}));
   CHECK_REFUSED(UnsupportedError, "blanks between",

@@ -73,7 +73,7 @@ TEST_CASE("a rewind replays from the latest snapshot before it, also in a fork")
     batch.forward({{batched, ids}});
     CHECK(rows_to_resume(batched, 100) == 0);
     CHECK_REFUSED(InputError, "too late", session.snapshot_at(5));
-    CHECK_REFUSED(InputError, "3 slots", session.snapshot_at(1000, 3));
+    CHECK_REFUSED(InputError, "4 slots", session.snapshot_at(1000, 4));
   });
 }
 

@@ -140,6 +140,7 @@ GATEFOLD_INLINE StabilityReport measure_change(const ModelRef& baseline, const M
   StabilityOptions plain = options;
   plain.session.top_k.reset();
   plain.session.masked_experts.clear();
+  plain.session.lora = {};
   plain.session.cache = Format::f32;
   Probe before(baseline, plain, text.rows);
   Probe after(changed, options, text.rows);

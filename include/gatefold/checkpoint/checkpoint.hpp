@@ -16,11 +16,13 @@
 #include "expected_model.hpp"
 #include "gguf/gguf_config.hpp"
 #include "hf/chat_files.hpp"
+#include "hf/dense_modules.hpp"
 #include "hf/generation_keys.hpp"
 #include "hf/links.hpp"
 #include "hf/sentence_files.hpp"
 #include "hf/trained_length.hpp"
 #include "load_target.hpp"
+#include "merge_lora.hpp"
 #include "weight_plan.hpp"
 
 namespace gatefold::detail {
@@ -149,8 +151,10 @@ class Checkpoint : CheckpointParts {
     info.sentence_config = sentence_config;
     info.chat_config = chat_config;
     info.trained_length = trained_length_of(config);
-    if (const auto folder = whole_checkpoint(path_); !gguf)
+    if (const auto folder = whole_checkpoint(path_); !gguf) {
       info.outside_links = outside_links(folder, info_file_names(folder));
+      read_dense_modules(folder, info);
+    }
     if (!generation.json().empty()) info.generation_config = generation.json().dump();
     if (expected.model.ref().encode == nullptr) return info;
     for (const std::string_view name : {"bos_token_id", "decoder_start_token_id"}) {  // the last one counts
@@ -190,7 +194,10 @@ class Checkpoint : CheckpointParts {
       });
     };
     const auto places = [&](const Parameter& parameter) { return slices_of(parameter, names); };
-    return {inventory, files, path_, options, places, need_of, may_remain};
+    const auto merge = [&](std::span<Fill> fills) {
+      if (!options.merge_lora.empty()) merge_lora(PeftFolder(options.merge_lora, inventory, &expected), fills);
+    };
+    return {inventory, files, path_, options, places, need_of, may_remain, merge};
   }
 
  private:

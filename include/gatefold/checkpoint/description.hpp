@@ -42,6 +42,7 @@ struct ModelDescription {
   std::vector<std::string> biased{};     ///< parts whose optional parameters exist, beyond those of `Family::biases`
   std::string replaceable_part{};        ///< a part that a loaded type may choose for itself, such as BERT's head
   std::string type{};                    ///< the C++ type that fits, for `model_type` and for messages
+  std::string reordered{};  ///< tensors with this in their names are not in transformers' order, so no LoRA fits them
 
   // A checkpoint may hold copies of its embedding. Loading checks that they are copies.
   std::string head_part{};                       ///< the part that may be a `TiedHead`

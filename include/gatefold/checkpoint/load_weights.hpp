@@ -48,6 +48,7 @@ void read_weights(const PartsRef& layer, const std::filesystem::path& path, cons
 [[gnu::cold]] GATEFOLD_INLINE void read_weights(const PartsRef& layer, const std::filesystem::path& path,
                                                 const LoadOptions& options) {
   if (options.experts.loader) fail<InputError>("LoadOptions::experts is for load; save_packed writes a file for that");
+  if (!options.merge_lora.empty()) fail<InputError>("LoadOptions::merge_lora is for load; load_lora takes any layer");
   const TensorFiles files(path);
   const auto shape_of = [&](const std::string& name) { return shape_in(files, name, options.names); };
   const Structure none;

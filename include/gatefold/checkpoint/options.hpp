@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <filesystem>
 #include <memory>
 #include <optional>
 #include <span>
@@ -87,6 +88,10 @@ struct LoadOptions {
   std::stop_token stop{};          ///< makes loading throw `Cancelled`
   std::vector<Family> families{};  ///< your own, which come before ours
   Calibration calibration{};       ///< rounds to q6, q4 or q3 with less loss, and takes longer
+
+  /// A PEFT folder, whose LoRA is added to the weights before they are rounded. The model then runs at its full speed,
+  /// and can be saved. It is for `open`, `load` and `load_any` from a folder or a GGUF file.
+  std::filesystem::path merge_lora{};
 };
 
 namespace detail {

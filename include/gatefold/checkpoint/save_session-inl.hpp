@@ -40,13 +40,15 @@ inline constexpr TensorFormat session_format{"gatefold_session", "saved session"
   const Inventory model = runner.model().inventory();
   Digest adapters;
   for (const std::string& name : model.adapters) adapters.add(name);
+  const LoraWeights* lora = runner.sequence().lora.get();
+  if (lora != nullptr) adapters.add(lora->digest);
   return {{"model", weights_digest(model)},
           {"experts", experts_digest(model)},
           {"settings", settings_of(model).dump()},
           {"attention", states.text()},
           {"cache_format", format},
           {"top_k_and_masks", routing.text()},
-          {"set_of_adapters", model.adapters.empty() ? "" : adapters.text()}};
+          {"set_of_adapters", model.adapters.empty() && lora == nullptr ? "" : adapters.text()}};
 }
 
 /// When version 1 was written, q8, q6 and q4 named what is now q8_32, q6_32 and q4_32. So the same checkpoint, loaded

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <span>
 #include <string>
@@ -22,10 +23,12 @@ enum class Need : std::uint8_t { required, if_stored, absent };
 /// Pairs each parameter with its tensor, and checks the pairs, without reading any values.
 class WeightPlan {
  public:
-  /// `need_of` speaks of optional parameters, and `may_remain` of tensors that no parameter takes.
+  /// `need_of` speaks of optional parameters, and `may_remain` of tensors that no parameter takes. `edit` may change
+  /// what the parameters are given.
   WeightPlan(const Inventory& inventory, const TensorFiles& files, const std::filesystem::path& path,
              const LoadOptions& options, FunctionRef<std::vector<Slice>(const Parameter&)> places_for,
-             FunctionRef<Need(const Parameter&)> need_of, FunctionRef<bool(const std::string&)> may_remain) {
+             FunctionRef<Need(const Parameter&)> need_of, FunctionRef<bool(const std::string&)> may_remain,
+             const std::function<void(std::span<Fill>)>& edit = {}) {
     std::vector<Slice> slices;
     for (const Parameter& parameter : inventory.parameters) {
       const Need need = parameter.optional ? need_of(parameter) : Need::required;
@@ -59,6 +62,7 @@ class WeightPlan {
       fills_.push_back(reader.fill(format_for(inventory, *slice.parameter, options.weights, reader.stored_format())));
       fills_.back().check();
     }
+    if (edit) edit(fills_);
     if (options.calibration.rounding) options.calibration.rounding->adjust(fills_, options);
     std::erase_if(slices, [&](const Slice& slice) { return starts_as_any(options.ignore, slice.tensor); });
     check_no_gaps(std::move(slices), shapes, files);

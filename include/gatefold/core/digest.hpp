@@ -30,6 +30,8 @@ class Digest {
 
   void add(std::string_view text) { add(std::as_bytes(std::span(text))); }
 
+  [[nodiscard]] std::uint64_t value() const { return value_; }
+
   [[nodiscard]] std::string text() const {
     char digits[16];
     return {digits, std::to_chars(digits, digits + sizeof digits, value_, 16).ptr};

@@ -47,6 +47,12 @@ class ContextFullError : public InputError {
   using InputError::InputError;
 };
 
+/// An `Engine` has as many requests as it takes. The same request may succeed later.
+class QueueFullError : public Error {
+ public:
+  using Error::Error;
+};
+
 /// The caller's `std::stop_token` ended the work.
 class Cancelled : public Error {
  public:

@@ -84,7 +84,7 @@ class Buffer {
 /// The bytes that an arena spends on `count` values of `T`.
 template <class T>
 constexpr std::size_t arena_bytes(std::size_t count) {
-  return round_up(count * sizeof(T), cache_line);
+  return round_up(count * sizeof(T), cache_line);  // NOLINT(bugprone-sizeof-expression): T may be a pointer
 }
 
 /// Hands out the front of a buffer. It is a value: what a copy takes is free again once that copy is gone.

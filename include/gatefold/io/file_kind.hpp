@@ -35,8 +35,9 @@ inline FileKind kind_of(const std::filesystem::path& path) {
 /// Throws `UnsupportedError` if the folder has a PEFT adapter, which transformers applies whenever it finds one.
 inline void refuse_adapter(const std::filesystem::path& folder) {
   if (!is_present(folder / "adapter_config.json")) return;
-  fail<UnsupportedError>(shown(folder), ": holds a PEFT adapter (adapter_config.json), which gatefold does not apply; ",
-                         "merge it into its base model with PEFT's merge_and_unload, and save that to a new folder");
+  fail<UnsupportedError>(shown(folder),
+                         ": holds a PEFT adapter (adapter_config.json); open its base model from a folder ",
+                         "without one, and give this folder to load_lora, LoadOptions::merge_lora or --adapter");
 }
 
 /// The folder of a config.json, and otherwise the path itself. Throws `FileError` for one file of a folder's weights,

@@ -36,8 +36,8 @@ using BertWith = Encoder<
 
 }  // namespace detail
 
-/// Gives the last layer's rows. With `Pooler<width>` or `MaskedLMHead<vocabulary, width>` as its head, it loads that
-/// head too.
+/// Gives the last layer's rows. With `Pooler`, `MaskedLMHead`, `Classifier` or, to label each token, `Linear` as its
+/// head, it loads that head too.
 template <EncoderShape S, class Head = Identity<S.width>>
 using Bert = detail::BertWith<S, LearnedPositions<S.positions, S.width>, Head>;
 
@@ -113,12 +113,22 @@ inline constexpr std::string_view bert_defaults = R"({
   block.attention_norm = block.ffn_norm = norm;
   block.attention = Attention<dynamic, dynamic_heads, Bidirectional, NoPositions>(config.width, config.heads);
   block.ffn = FFN<dynamic, dynamic>(config.width, config.hidden, config.activation);
-  ModelDescription model =
-      describe_encoder(config, {.alias = alias,
-                                .steps = make_layers(std::size(steps), [&](std::size_t step) { return steps[step]; }),
-                                .layers = Repeat<dynamic, AnyLayer>(config.layers, block),
-                                .norm = make_identity(config.width),
-                                .head_activation = head_activation});
+  EncoderParts parts{.alias = alias,
+                     .steps = make_layers(std::size(steps), [&](std::size_t step) { return steps[step]; }),
+                     .layers = Repeat<dynamic, AnyLayer>(config.layers, block),
+                     .norm = make_identity(config.width),
+                     .head_activation = head_activation};
+  const bool of_tokens = has_architecture(*config.keys, "ForTokenClassification");
+  if (of_tokens || has_architecture(*config.keys, "ForSequenceClassification")) {
+    Classifier<dynamic, dynamic> head;
+    const std::size_t labels = read_labels(*config.keys);
+    head.dense = {config.width, config.width};
+    head.output = {config.width, labels};
+    parts.classifier = of_tokens ? AnyLayer(head.output) : AnyLayer(head);
+    parts.classifier_type = detail::concat(of_tokens ? "Linear<" : "Classifier<", config.width, ", ", labels, ">");
+  }
+  ModelDescription model = describe_encoder(config, parts);
+  if (of_tokens) model.names.push_back({"head", "classifier"});
   model.biased = {"embedding.steps.2",
                   "layers.*.attention_norm",
                   "layers.*.attention.query",
@@ -136,6 +146,7 @@ inline constexpr std::string_view bert_defaults = R"({
   ModelDescription model = describe_bert_with(
       config, "Bert", LearnedPositions<dynamic, dynamic>(config.positions, config.width), config.activation);
   name_bert(model, "bert.", is_bare_encoder(keys));
+  name_bert_part(model, "head.output", "classifier");
   name_bert_part(model, "head.transform", "cls.predictions.transform.dense");
   name_bert_part(model, "head.norm", "cls.predictions.transform.LayerNorm");
   name_bert_part(model, "head.bias", "cls.predictions.bias");
@@ -158,11 +169,7 @@ inline constexpr std::string_view bert_defaults = R"({
       .architecture = "BertModel",
       .defaults = {bert_defaults},
       .describe = describe_bert,
-      .write_config =
-          [](ConfigWriter& out) {
-            out.config["architectures"] =
-                Json::array({out.kind("head") == "MaskedLMHead" ? "BertForMaskedLM" : "BertModel"});
-          },
+      .write_config = [](ConfigWriter& out) { write_encoder_class(out, "Bert"); },
       .gguf = {.architecture = "bert", .read = read_gguf_bert},
   };
 }

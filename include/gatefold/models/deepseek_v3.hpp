@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "../checkpoint/family.hpp"
+#include "../checkpoint/tool_syntax.hpp"
 #include "../core/inline.hpp"
 #include "../nn/latent_attention.hpp"
 #include "common/decoder_types.hpp"
@@ -30,6 +31,23 @@ using DeepseekV3 = detail::DecoderOf<S, detail::SigmoidSparseFfn<S>,
                                                                           .query_rank = S.query_rank}>>;
 
 namespace families {
+
+/// Tool calls of DeepSeek-V3 and R1.
+inline constexpr ToolSyntax deepseek_v3_calls{
+    .found_by = R"('```json')",
+    .open = "<｜tool▁calls▁begin｜>",
+    .before = "<｜tool▁call▁begin｜>",
+    .call = "function<｜tool▁sep｜>$name\n```json\n$json\n```<｜tool▁call▁end｜>",
+    .between = "\n<｜tool▁call▁begin｜>",
+    .close = "<｜tool▁calls▁end｜>"};
+
+/// Tool calls of DeepSeek-V3.1.
+inline constexpr ToolSyntax deepseek_v3_1_calls{.found_by = "<｜tool▁sep｜>",
+                                                .open = "<｜tool▁calls▁begin｜>",
+                                                .before = "<｜tool▁call▁begin｜>",
+                                                .call = "$name<｜tool▁sep｜>$json<｜tool▁call▁end｜>",
+                                                .between = "<｜tool▁call▁begin｜>",
+                                                .close = "<｜tool▁calls▁end｜>"};
 
 /// How its checkpoints are read and written.
 Family deepseek_v3();

@@ -36,6 +36,15 @@
 
 namespace gatefold::detail {
 
+/// A chat template has the first of these whose `found_by` it contains. Fine-tunes take their templates from any
+/// family.
+inline constexpr ToolSyntax known_tool_syntaxes[] = {
+    families::gpt_oss_calls,       families::gemma4_calls,        families::qwen3_5_calls,
+    families::glm4_moe_lite_calls, families::glm4_moe_calls,      families::qwen2_calls,
+    families::mistral_calls,       families::mistral_list_calls,  families::nemotron_h_calls,
+    families::deepseek_v3_calls,   families::deepseek_v3_1_calls, families::lfm2_calls,
+    families::granite_calls,       families::llama_calls};
+
 /// The user's, and then ours. A decoder that no checkpoint gave is saved as the first that can express it.
 [[gnu::cold]] inline std::vector<Family> known_families(std::span<const Family> own = {}) {
   namespace f = families;

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "../checkpoint/family.hpp"
+#include "../checkpoint/tool_syntax.hpp"
 #include "../core/inline.hpp"
 #include "gemma3.hpp"
 #include "gemma4_layers.hpp"
@@ -75,6 +76,16 @@ template <DecoderShape S, Gemma4Shape G>
 using Gemma4 = detail::DecoderAround<S, detail::Gemma4Layers<S, G>>;
 
 namespace families {
+
+/// Its tool calls.
+inline constexpr ToolSyntax gemma4_calls{.found_by = "<|tool_call>",
+                                         .open = "<|tool_call>",
+                                         .call = "call:$name{$arguments}<tool_call|>",
+                                         .between = "<|tool_call>",
+                                         .argument = "$key:$value",
+                                         .separator = ",",
+                                         .quote = R"(<|"|>)",
+                                         .end_token = "<|tool_response>"};
 
 /// How its checkpoints are read and written.
 Family gemma4();

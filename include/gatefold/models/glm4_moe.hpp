@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "../checkpoint/family.hpp"
+#include "../checkpoint/tool_syntax.hpp"
 #include "../core/inline.hpp"
 #include "common/decoder_types.hpp"
 
@@ -18,6 +19,14 @@ template <DecoderShape S>
 using Glm4Moe = detail::DecoderOf<S, detail::SigmoidSparseFfn<S>, detail::RotaryAttention<S, S.qk_norm>>;
 
 namespace families {
+
+/// Tool calls of GLM-4.5 and 4.6.
+inline constexpr ToolSyntax glm4_moe_calls{.found_by = "<arg_key>",
+                                           .open = "<tool_call>",
+                                           .call = "$name\n$arguments</tool_call>",
+                                           .between = "\n<tool_call>",
+                                           .argument = "<arg_key>$key</arg_key>\n<arg_value>$text</arg_value>\n",
+                                           .end_token = "<|observation|>"};
 
 /// How its checkpoints are read and written.
 Family glm4_moe();

@@ -4,6 +4,7 @@
 #include <cstddef>
 
 #include "../checkpoint/family.hpp"
+#include "../checkpoint/tool_syntax.hpp"
 #include "../core/inline.hpp"
 #include "deepseek_v3.hpp"
 
@@ -13,6 +14,14 @@
 #endif
 
 namespace gatefold::families {
+
+/// Tool calls of GLM-4.7, which has no line breaks in them.
+inline constexpr ToolSyntax glm4_moe_lite_calls{.found_by = "</arg_key><arg_value>",
+                                                .open = "<tool_call>",
+                                                .call = "$name$arguments</tool_call>",
+                                                .between = "<tool_call>",
+                                                .argument = "<arg_key>$key</arg_key><arg_value>$text</arg_value>",
+                                                .end_token = "<|observation|>"};
 
 /// How its checkpoints are read and written.
 Family glm4_moe_lite();

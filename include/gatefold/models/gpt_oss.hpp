@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "../checkpoint/family.hpp"
+#include "../checkpoint/tool_syntax.hpp"
 #include "../core/inline.hpp"
 #include "common/decoder_types.hpp"
 
@@ -29,6 +30,11 @@ using GptOss20B = GptOss<DecoderShape{.vocabulary = 201088,
                                       .top_k = 4}>;
 
 namespace families {
+
+/// Its tool calls.
+inline constexpr ToolSyntax gpt_oss_calls{.found_by = "<|channel|>",
+                                          .open = "<|channel|>commentary to=functions.",
+                                          .call = "$name <|constrain|>json<|message|>$json"};
 
 /// How its checkpoints are read and written.
 Family gpt_oss();

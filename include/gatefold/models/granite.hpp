@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "../checkpoint/family.hpp"
+#include "../checkpoint/tool_syntax.hpp"
 #include "../core/inline.hpp"
 #include "common/decoder_types.hpp"
 
@@ -21,6 +22,15 @@ template <DecoderShape S>
 using Granite = detail::DecoderOf<S, SwiGLU<S.width, S.hidden>>;
 
 namespace families {
+
+/// Tool calls of Granite 3.
+inline constexpr ToolSyntax granite_calls{.found_by = "<|start_of_role|>",
+                                          .open = "<|tool_call|>",
+                                          .before = "[",
+                                          .call = "$call",
+                                          .between = ", ",
+                                          .close = "]",
+                                          .other_open = "<tool_call>"};
 
 /// How its checkpoints are read and written.
 Family granite();

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "../checkpoint/family.hpp"
+#include "../checkpoint/tool_syntax.hpp"
 #include "../core/inline.hpp"
 #include "../nn/gated_short_conv.hpp"
 #include "common/decoder_types.hpp"
@@ -37,6 +38,17 @@ template <DecoderShape S, MixerShape M>
 using Lfm2Moe = detail::Lfm2With<S, M, detail::SigmoidSparseFfn<S>>;
 
 namespace families {
+
+/// Its tool calls, which are Python's.
+inline constexpr ToolSyntax lfm2_calls{.found_by = "List of tools: ",
+                                       .open = "<|tool_call_start|>",
+                                       .before = "[",
+                                       .call = "$name($arguments)",
+                                       .between = ", ",
+                                       .close = "]<|tool_call_end|>",
+                                       .argument = "$key=$value",
+                                       .separator = ", ",
+                                       .python = true};
 
 /// How its checkpoints are read and written.
 Family lfm2();

@@ -4,6 +4,7 @@
 #include <cstddef>
 
 #include "../checkpoint/family.hpp"
+#include "../checkpoint/tool_syntax.hpp"
 #include "../core/inline.hpp"
 #include "common/decoder_types.hpp"
 
@@ -34,6 +35,13 @@ using SmolLM2_135M = Llama<DecoderShape{.vocabulary = 49152,
                                         .tied = true}>;
 
 namespace families {
+
+/// Tool calls of Llama 3.1 to 3.3.
+inline constexpr ToolSyntax llama_calls{.found_by = "<|start_header_id|>",
+                                        .call = "$call",
+                                        .arguments_key = "parameters",
+                                        .other_open = "<|python_tag|>",
+                                        .end_token = "<|eom_id|>"};
 
 /// How its checkpoints are read and written.
 Family llama();

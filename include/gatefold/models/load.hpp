@@ -39,6 +39,10 @@ std::string checkpoint_type(const std::filesystem::path& path, std::span<const F
   if (options.experts.loader && options.calibration.rounding)
     fail<UnsupportedError>(
         "a calibration does not go with LoadOptions::experts; pack the calibrated model, and load that");
+  if (!options.merge_lora.empty() && (options.experts.loader || target.is_packed(path))) {
+    fail<UnsupportedError>("a LoRA is merged only into a folder or a GGUF file, and not with LoadOptions::experts; ",
+                           "pack the merged model, and load that");
+  }
   if (options.experts.loader) return options.experts.loader->load(path, target, options, measure);
   const auto load_from = [&](auto source) { return source.load(target.choose(source), options, measure); };
   if (target.is_packed(path)) return load_from(PackedModel(PackedFile(path), target.families));
@@ -48,6 +52,7 @@ std::string checkpoint_type(const std::filesystem::path& path, std::span<const F
 [[gnu::cold]] GATEFOLD_INLINE void load_bytes(std::span<const std::byte> bytes, LoadTarget& target,
                                               const LoadOptions& options) {
   if (options.experts.loader) fail<InputError>("LoadOptions::experts needs a file, not bytes in memory");
+  if (!options.merge_lora.empty()) fail<InputError>("LoadOptions::merge_lora needs a folder or a GGUF file");
   target.families = known_families(options.families);
   PackedModel source(PackedFile(bytes), target.families);
   source.load(target.choose(source), options, false);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "../checkpoint/family.hpp"
+#include "../checkpoint/tool_syntax.hpp"
 #include "../core/inline.hpp"
 #include "common/decoder_types.hpp"
 
@@ -16,6 +17,17 @@ template <DecoderShape S>
 using Mistral = detail::DecoderOf<S, SwiGLU<S.width, S.hidden>>;
 
 namespace families {
+
+/// Tool calls of Mistral 7B, Mixtral and Mistral NeMo.
+inline constexpr ToolSyntax mistral_list_calls{
+    .found_by = "[TOOL_CALLS]", .open = "[TOOL_CALLS]", .before = "[", .call = "$call", .between = ", ", .close = "]"};
+
+/// Tool calls since Mistral Small 3.2.
+inline constexpr ToolSyntax mistral_calls{.found_by = "[ARGS]",
+                                          .open = "[TOOL_CALLS]",
+                                          .call = "$name[ARGS]$json",
+                                          .between = "[TOOL_CALLS]",
+                                          .id_mark = "[CALL_ID]"};
 
 /// How its checkpoints are read and written.
 Family mistral();

@@ -99,11 +99,26 @@ Family modernbert();
       model.names.push_back({part, detail::concat(prefix, in_transformers)});
     model.gguf_names.push_back({part, in_gguf});
   }
-  model.names.insert(model.names.end(),
-                     {{"head.transform", "head.dense"}, {"head.norm", "head.norm"}, {"head.bias", "decoder.bias"}});
+  model.names.insert(model.names.end(), {{"head.transform", "head.dense"},
+                                         {"head.output", "classifier"},
+                                         {"head.norm", "head.norm"},
+                                         {"head.bias", "decoder.bias"}});
   model.unused = {"head", "decoder"};
   model.head_tensor = "decoder.weight";
   model.embedding_tensors = {"model.embeddings.tok_embeddings.weight"};
+}
+
+[[gnu::cold]] inline void add_modernbert_classifier(const FamilyConfig& keys, const LayerNorm<dynamic>& norm,
+                                                    EncoderParts& parts) {
+  const std::string pooling = keys.text("classifier_pooling", "cls");
+  if (pooling != "cls" && pooling != "mean") keys.unsupported("classifier_pooling", "cls and mean");
+  if (parts.head_activation != Activation::gelu) keys.unsupported("classifier_activation", "gelu");
+  const std::size_t width = norm.sizes().input_width;
+  const std::size_t labels = read_labels(keys);
+  parts.classifier = Classifier<dynamic, dynamic, Activation::gelu, LayerNorm<dynamic>>{
+      {}, {width, width}, Activation::gelu, norm, {width, labels}, pooling == "mean"};
+  parts.classifier_type = detail::concat("Classifier<", width, ", ", labels,
+                                         ", gatefold::Activation::gelu, gatefold::LayerNorm<", width, ">>");
 }
 
 [[gnu::cold]] inline ModelDescription describe_modernbert(const FamilyConfig& keys) {
@@ -125,12 +140,14 @@ Family modernbert();
     if (layer == 0) return ModernBertFirstBlock<dynamic, AnyLayer, AnyLayer>{{}, attention, norm, ffn};
     return make_layer_norm_block(norm, attention, ffn);
   };
-  ModelDescription model =
-      describe_encoder(config, {.alias = "ModernBert",
-                                .steps = Repeat<dynamic, AnyLayer>(1, norm),
-                                .layers = make_layers(config.layers, make_block),
-                                .norm = norm,
-                                .head_activation = read_activation(keys, "classifier_activation")});
+  EncoderParts parts{.alias = "ModernBert",
+                     .steps = Repeat<dynamic, AnyLayer>(1, norm),
+                     .layers = make_layers(config.layers, make_block),
+                     .norm = norm,
+                     .head_activation = read_activation(keys, "classifier_activation")};
+  if (has_architecture(keys, "ForSequenceClassification")) add_modernbert_classifier(keys, norm, parts);
+  ModelDescription model = describe_encoder(config, parts);
+  model.biased = {"head.output"};
   if (keys.hints.head_kind == "MaskedLMHead") keys.require("decoder_bias", true);
   name_modernbert(model, keys.hints.head_kind != "MaskedLMHead" && is_bare_encoder(keys));
   return model;
@@ -157,19 +174,15 @@ Family modernbert();
         "norm_bias": false, "attention_bias": false, "mlp_bias": false, "classifier_bias": false, "decoder_bias": true,
         "classifier_activation": "gelu", "layer_types": null, "global_attn_every_n_layers": 3, "local_attention": 128,
         "rope_parameters": null, "rope_scaling": null, "global_rope_theta": 160000, "local_rope_theta": 10000,
-        "tie_word_embeddings": true, "eos_token_id": 50282, "architectures": null})"},
+        "tie_word_embeddings": true, "eos_token_id": 50282, "architectures": null, "classifier_pooling": "cls"})"},
       .biases = {{"attention_bias", attention_bias().parts, "blk.*.attn_qkv.bias"},
                  {"mlp_bias", {"layers.*.ffn"}, "blk.*.ffn_up.bias"},
-                 {"classifier_bias", {"head.transform"}},
+                 {"classifier_bias", {"head.transform", "head.dense"}},
                  {"norm_bias",
                   {"embedding.steps.0", "layers.*.attention_norm", "layers.*.ffn_norm", "head.norm", "norm"},
                   "output_norm.bias"}},
       .describe = describe_modernbert,
-      .write_config =
-          [](ConfigWriter& out) {
-            out.config["architectures"] =
-                Json::array({out.kind("head") == "MaskedLMHead" ? "ModernBertForMaskedLM" : "ModernBertModel"});
-          },
+      .write_config = [](ConfigWriter& out) { write_encoder_class(out, "ModernBert"); },
       .gguf = {.architecture = "modern-bert", .read = read_gguf_modernbert},
   };
 }

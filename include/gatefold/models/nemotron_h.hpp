@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "../checkpoint/family.hpp"
+#include "../checkpoint/tool_syntax.hpp"
 #include "../core/inline.hpp"
 #include "../nn/mamba2.hpp"
 #include "common/decoder_types.hpp"
@@ -59,6 +60,14 @@ using NemotronH =
                                                         S.dense_layers, N.expert_layers>::type>;
 
 namespace families {
+
+/// Tool calls of Nemotron Nano 2.
+inline constexpr ToolSyntax nemotron_h_calls{.found_by = "<TOOLCALL>",
+                                             .open = "<TOOLCALL>",
+                                             .before = "[",
+                                             .call = "$call",
+                                             .between = ", ",
+                                             .close = "]</TOOLCALL>"};
 
 /// How its checkpoints are read and written.
 Family nemotron_h();

@@ -4,6 +4,7 @@
 #include <cstddef>
 
 #include "../checkpoint/family.hpp"
+#include "../checkpoint/tool_syntax.hpp"
 #include "../core/inline.hpp"
 #include "common/decoder_types.hpp"
 
@@ -18,6 +19,10 @@ template <DecoderShape S>
 using Qwen2 = detail::DecoderOf<S, SwiGLU<S.width, S.hidden>>;
 
 namespace families {
+
+/// Tool calls of Qwen2.5 and Qwen3, which Granite 4, SmolLM3 and the Hermes models share.
+inline constexpr ToolSyntax qwen2_calls{
+    .found_by = "<tool_call>", .open = "<tool_call>", .call = "\n$call\n</tool_call>", .between = "\n<tool_call>"};
 
 /// How its checkpoints are read and written.
 Family qwen2();

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "../checkpoint/family.hpp"
+#include "../checkpoint/tool_syntax.hpp"
 #include "../core/inline.hpp"
 #include "qwen3_next.hpp"
 
@@ -28,6 +29,13 @@ using Qwen3_5_35B_A3B = Qwen3Next<DecoderShape{.vocabulary = 248320,
                                              .heads = {.key = 16, .value = 32, .key_width = 128, .value_width = 128}}>;
 
 namespace families {
+
+/// Its tool calls, which Qwen3-Coder and Nemotron 3 share.
+inline constexpr ToolSyntax qwen3_5_calls{.found_by = "<parameter=",
+                                          .open = "<tool_call>",
+                                          .call = "\n<function=$name>\n$arguments</function>\n</tool_call>",
+                                          .between = "\n<tool_call>",
+                                          .argument = "<parameter=$key>\n$text\n</parameter>\n"};
 
 /// How its checkpoints are read and written.
 Family qwen3_5();
@@ -52,7 +60,10 @@ Family qwen3_5_moe();
   parts.name(ours + "{queries,keys,values,gates}", "", "blk.*.attn_qkv_gate");
   parts.name(ours + "{strengths,steps}", "", "blk.*.ssm_beta_alpha");
   parts.skip_other_modalities();
-  return describe_qwen_hybrid(config, read_qwen_mixer(config), sparse ? "Qwen3Next" : "Qwen3_5", parts);
+  ModelDescription model =
+      describe_qwen_hybrid(config, read_qwen_mixer(config), sparse ? "Qwen3Next" : "Qwen3_5", parts);
+  if (keys.flag(tiled_heads_key)) model.reordered = ".linear_attn.";
+  return model;
 }
 
 [[gnu::cold]] inline void write_qwen3_5(ConfigWriter& out) {

@@ -10,9 +10,6 @@
 #include "../core/inline.hpp"
 #include "bert.hpp"
 
-#ifndef GATEFOLD_COMPILED_IO
-#endif
-
 namespace gatefold {
 
 /// y = x + weight[position], where positions begin after the id of the padding token. That token is not counted, and
@@ -83,6 +80,8 @@ Family xlm_roberta();
   if (positions.padding_token + 1 >= config.positions)
     keys.refuse("pad_token_id", detail::concat("an id that leaves some of the ", config.positions, " positions"));
   ModelDescription model = describe_bert_with(config, "Roberta", positions, Activation::gelu);
+  if (model.model.ref().inventory().structure.kind_of("head") == "Classifier")
+    model.names = {{"head.dense", "classifier.dense"}, {"head.output", "classifier.out_proj"}};
   name_bert(model, "roberta.", is_bare_encoder(keys));
   model.names.insert(model.names.end(), {{"head.transform", "lm_head.dense"},
                                          {"head.norm", "lm_head.layer_norm"},
@@ -94,8 +93,7 @@ Family xlm_roberta();
 }
 
 [[gnu::cold]] inline void write_roberta(ConfigWriter& out) {
-  const std::string stem = out.config["model_type"] == "roberta" ? "Roberta" : "XLMRoberta";
-  out.config["architectures"] = Json::array({stem + (out.kind("head") == "MaskedLMHead" ? "ForMaskedLM" : "Model")});
+  write_encoder_class(out, out.config["model_type"] == "roberta" ? "Roberta" : "XLMRoberta");
 }
 
 [[gnu::cold]] GATEFOLD_INLINE Family roberta() {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -26,6 +27,9 @@ struct ModelInfo {
 
   // A JSON object with sentence-transformers' files that say how to embed a text, by name, if there are any.
   std::string sentence_config{};  ///< @private
+
+  // The values of their Dense modules' tensors, one after the other; `sentence_config` says where each lies.
+  std::shared_ptr<const std::vector<float>> sentence_weights{};  ///< @private
 
   // A JSON object with the chat templates and the special tokens that they may name, for `ChatTemplate`.
   std::string chat_config{};  ///< @private

@@ -30,6 +30,7 @@ struct RowFacts {
   std::span<std::uint64_t> positions;
   Token* tokens;
   Token* token_types;
+  const LoraWeights** loras;
 };
 
 /// `Pass::subset`, in the caller's memory.
@@ -255,7 +256,7 @@ GATEFOLD_INLINE void Pass::parallel_for(std::size_t tasks, FunctionRef<std::size
 
 GATEFOLD_INLINE void detail::keep_rows(Pass& pass, const RowFacts& room, FunctionRef<std::size_t(std::size_t)> row_of) {
   const std::size_t rows = room.positions.size();
-  const auto gather = [&](std::span<const Token> all, Token* first) {
+  const auto gather = [&]<class T>(std::span<const T> all, T* first) {
     const std::span some(first, all.empty() ? 0 : rows);
     for (std::size_t row = 0; row < some.size(); ++row) some[row] = all[row_of(row)];
     return some;
@@ -265,15 +266,17 @@ GATEFOLD_INLINE void detail::keep_rows(Pass& pass, const RowFacts& room, Functio
   state.positions = room.positions;
   state.tokens = gather(state.tokens, room.tokens);
   state.token_types = gather(state.token_types, room.token_types);
+  state.row_loras = gather(state.row_loras, room.loras);
   state.wanted = {};
   state.side_input = {};
 }
 
 GATEFOLD_INLINE Pass Pass::subset(std::size_t rows, FunctionRef<std::size_t(std::size_t)> row_of) const {
   Pass part = *this;
-  const auto room_for = [&](std::span<const Token> all) { return part.take<Token>(all.empty() ? 0 : rows).data(); };
-  detail::keep_rows(part, {part.take<std::uint64_t>(rows), room_for(state_.tokens), room_for(state_.token_types)},
-                    row_of);
+  const auto room_for = [&]<class T>(std::span<const T> all) { return part.take<T>(all.empty() ? 0 : rows).data(); };
+  const detail::RowFacts room{part.take<std::uint64_t>(rows), room_for(state_.tokens), room_for(state_.token_types),
+                              room_for(state_.row_loras)};
+  detail::keep_rows(part, room, row_of);
   return part;
 }
 

@@ -54,8 +54,21 @@ struct PassState {
   bool shares_caches = false;         ///< then they run all the same, unobserved, since later layers read their caches
   RowSpan<const float> side_input{};  ///< see `Pass::side_input`
   std::size_t layer = 0;
-  bool inside_layer = false;  ///< a stack within a layer has no indices of its own
-  bool plain = false;         ///< all weights are f32, and nothing watches or changes what the layers do
+  bool inside_layer = false;          ///< a stack within a layer has no indices of its own
+  bool plain = false;                 ///< all weights are f32, and nothing watches or changes what the layers do
+  const LoraWeights* lora = nullptr;  ///< of all rows, or of one of them if they differ; null if none has any
+  std::span<const LoraWeights* const> row_loras{};  ///< for each row, if they differ
+
+  /// Whether any row has a LoRA for that matrix, which may be null.
+  [[nodiscard]] bool has_lora_for(const MatrixData* matrix) const {
+    if (lora == nullptr) return false;
+    const LoraWeights* checked = nullptr;
+    for (const Segment& segment : segments) {
+      const LoraWeights* own = segment.sequence->lora.get();
+      if (own != nullptr && own != std::exchange(checked, own) && own->term_for(matrix) != nullptr) return true;
+    }
+    return false;
+  }
 
   /// Which of `rows` rows is number `index` of the `count` whose results are read.
   [[nodiscard]] std::size_t wanted_row(std::size_t index, std::size_t count, std::size_t rows) const {

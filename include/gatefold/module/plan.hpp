@@ -43,6 +43,9 @@ class Plan {
   /// The experts for each row: the session's number if it has one, and otherwise the router's `own`.
   [[nodiscard]] std::size_t top_k(std::size_t own) const { return state_->top_k.value_or(own); }
 
+  /// Whether a sequence may come with a `Lora`, which keeps the steps of a feed-forward network apart.
+  [[nodiscard]] bool has_loras() const { return state_->has_loras; }
+
   /// Declares one `Pass::take<T>(count)`.
   template <class T>
   void take(std::size_t count) {
@@ -70,6 +73,7 @@ class Plan {
     take<std::uint64_t>(rows());
     take<Token>(rows());
     take<Token>(rows());
+    take<const void*>(has_loras() ? rows() : 0);
   }
 
   /// Declares one `forward_wanted` or `forward_in_stack` of that part.

@@ -62,6 +62,7 @@ struct PlanState {
   std::size_t rows = 0;
   std::size_t workers = 1;
   std::optional<std::size_t> top_k;
+  bool has_loras = false;
 
   Scratch scratch;         ///< of the layer that is being planned
   std::size_t layer = 0;   ///< the index of that layer

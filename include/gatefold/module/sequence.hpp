@@ -10,11 +10,12 @@
 
 #include "../core/function_ref.hpp"
 #include "../core/token.hpp"
+#include "lora.hpp"
 
 namespace gatefold::detail {
 
 /// See `Session::snapshot_at`.
-inline constexpr std::size_t snapshot_slots = 3;
+inline constexpr std::size_t snapshot_slots = 4;
 
 /// One layer's state for one sequence: a KV cache, or the layer's own `State`.
 class SequenceState {
@@ -74,6 +75,7 @@ struct Sequence : History {
   std::vector<std::unique_ptr<SequenceState>> states;  ///< in the order of `PlanState::states`
   std::uint64_t computed = 0;                          ///< the states are right up to here; past `position` for drafts
   std::array<std::uint64_t, snapshot_slots> planned_snapshots{};  ///< positions that are still to come, or 0
+  std::shared_ptr<const LoraWeights> lora;                        ///< that it is computed with, or null
 };
 
 /// Consecutive rows of a pass, which continue one sequence.

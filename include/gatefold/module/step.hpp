@@ -219,7 +219,8 @@ void forward_by_steps(const L& layer, RowSpan<const float> x, RowSpan<float> y, 
   std::uint64_t position = 0;
   Token token = 0;
   Token type = 0;
-  keep_rows(own, {{&position, 1}, &token, &type}, [&](std::size_t) { return place.row; });
+  const LoraWeights* lora = nullptr;
+  keep_rows(own, {{&position, 1}, &token, &type, &lora}, [&](std::size_t) { return place.row; });
   PassState& state = state_of(own);
   state.layer += state.inside_layer ? 0 : place.layer;
   state.inside_layer |= place.inside_layer;

@@ -24,9 +24,10 @@ class Experts : public LayerList<Expert, Count, TopK> {
     if constexpr (traits_of<Expert>.feed_forward) {
       std::size_t plain = 0;
       for (const Expert& expert : *this) {
-        if (!has_adapter(expert) && plain++ == 0) plan_feed_forward(plan, expert.network(), this->size(), top_k);
+        if (!expert.network().has_adapter() && plain++ == 0)
+          plan_feed_forward(plan, expert.network(), this->size(), top_k);
       }
-      if (plain == this->size()) return;
+      if (plain == this->size() && !plan.has_loras()) return;
     }
     plan.take<ExpertGroup>(this->size());
     for (std::size_t thread = 0; thread < plan.threads(); ++thread) {
@@ -40,7 +41,7 @@ class Experts : public LayerList<Expert, Count, TopK> {
   /// each on one thread, except that the largest groups get all threads in turn.
   void run(RowSpan<const float> x, std::span<const ExpertGroup> groups, RowSpan<float> out, Pass pass) const {
     if constexpr (traits_of<Expert>.feed_forward) {
-      if (!has_adapter(groups))
+      if (!has_adapter(groups, pass))
         return feed_forward(x, groups, [this](std::size_t expert) { return (*this)[expert].network(); }, out, pass);
     }
     std::span<ExpertGroup> left = pass.take<ExpertGroup>(groups.size());
@@ -54,11 +55,9 @@ class Experts : public LayerList<Expert, Count, TopK> {
   }
 
  private:
-  static bool has_adapter(const Expert& expert) { return expert.network().has_adapter(); }
-
-  bool has_adapter(std::span<const ExpertGroup> groups) const {
+  bool has_adapter(std::span<const ExpertGroup> groups, const Pass& pass) const {
     bool found = false;
-    for (const ExpertGroup& group : groups) found |= has_adapter((*this)[group.expert]);
+    for (const ExpertGroup& group : groups) found = found || (*this)[group.expert].network().has_adapter(pass);
     return found;
   }
 

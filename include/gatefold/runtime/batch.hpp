@@ -69,6 +69,9 @@ class Batch {
     return forward(std::span(steps.begin(), steps.size()), options);
   }
 
+  /// @private
+  [[nodiscard]] detail::BatchRunner& runner() { return runner_; }
+
  private:
   const Model* model_;
   detail::BatchRunner runner_;

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <memory>
 #include <numeric>
 #include <span>
 #include <vector>
@@ -29,6 +30,9 @@ class BatchRunner {
     check_usable();
     return {runner_.model(), options_.session, runner_.executor()};
   }
+
+  /// The same, with the scratch that any LoRA needs.
+  [[nodiscard]] Runner new_session_for_any_lora() const;
 
   [[nodiscard]] const ModelRef& model() const { return runner_.model(); }
 
@@ -66,12 +70,23 @@ inline SessionOptions with_room_for_a_chunk(SessionOptions options) {
   return options;
 }
 
+/// A LoRA without terms changes nothing, but has a session plan for those that have some.
+inline SessionOptions with_room_for_loras(SessionOptions options) {
+  if (!options.lora.weights) options.lora.weights = std::make_shared<const LoraWeights>();
+  return options;
+}
+
 [[gnu::cold]] GATEFOLD_INLINE BatchRunner::BatchRunner(const ModelRef& model, const BatchOptions& options)
-    : options_(options), runner_(model, with_room_for_a_chunk(options.session)) {
+    : options_(options), runner_(model, with_room_for_a_chunk(with_room_for_loras(options.session))) {
   if (options.per_pass == 0) fail<InputError>("a batch must hold at least one sequence");
   if (runner_.plan().needs.whole_sequences) {
     fail<InputError>("an encoder keeps no sequences; its session takes several at once through `lengths`");
   }
+}
+
+GATEFOLD_INLINE Runner BatchRunner::new_session_for_any_lora() const {
+  check_usable();
+  return {runner_.model(), with_room_for_loras(options_.session), runner_.executor()};
 }
 
 GATEFOLD_INLINE void BatchRunner::check(std::span<const BatchStep> steps, const ForwardOptions& options) const {

@@ -22,7 +22,10 @@ class PassRunner {
  public:
   /// With `shared`, that executor takes the place of the options' threads.
   PassRunner(const ModelRef& model, const SessionOptions& options, std::shared_ptr<Executor> shared = {});
+  /// The copy has the same scratch, so only one of the two may run at a time.
+  PassRunner(const PassRunner&);
   PassRunner(PassRunner&&) noexcept;
+  PassRunner& operator=(const PassRunner&) = delete;
   PassRunner& operator=(PassRunner&&) noexcept;
   ~PassRunner();
 
@@ -58,7 +61,7 @@ class PassRunner {
   void enter_at(std::optional<std::size_t> layer) { entry_layer_ = layer; }
 
  protected:
-  void commit_scratch() const { scratch_.commit(); }
+  void commit_scratch() const { scratch_->commit(); }
 
  private:
   ModelRef model_;
@@ -66,7 +69,7 @@ class PassRunner {
   const Kernels* kernels_;
   std::shared_ptr<Executor> executor_;
   SessionPlan plan_;
-  Buffer scratch_;
+  std::shared_ptr<const Buffer> scratch_;
   std::optional<std::size_t> entry_layer_;
 };
 
@@ -79,8 +82,9 @@ class PassRunner {
       kernels_(&find_kernels(options.simd)),
       executor_(shared ? std::move(shared) : choose_executor(options.executor, options.threads)),
       plan_(plan_session(model, options, executor_->workers(), true)),
-      scratch_(Buffer::on_demand(plan_.scratch)) {}
+      scratch_(std::make_shared<const Buffer>(Buffer::on_demand(plan_.scratch))) {}
 
+GATEFOLD_INLINE PassRunner::PassRunner(const PassRunner&) = default;
 GATEFOLD_INLINE PassRunner::PassRunner(PassRunner&&) noexcept = default;
 GATEFOLD_INLINE PassRunner& PassRunner::operator=(PassRunner&&) noexcept = default;
 GATEFOLD_INLINE PassRunner::~PassRunner() = default;
@@ -90,25 +94,42 @@ GATEFOLD_INLINE void PassRunner::check_usable(const char* owner) const {
   plan_.needs.model.check();
 }
 
+inline void find_loras(PassState& pass) {
+  bool differ = false;
+  std::size_t rows = 0;
+  for (const Segment& segment : pass.segments) {
+    if (segment.sequence->lora) pass.lora = segment.sequence->lora.get();
+    differ |= segment.sequence->lora != pass.segments.front().sequence->lora;
+    rows += segment.rows;
+  }
+  pass.plain = pass.plain && pass.lora == nullptr;
+  if (!differ) return;
+  auto* next = pass.work.arena.take<const LoraWeights*>(rows);
+  pass.row_loras = {next, rows};
+  for (const Segment& segment : pass.segments) next = std::fill_n(next, segment.rows, segment.sequence->lora.get());
+}
+
 GATEFOLD_INLINE Pass PassRunner::pass_over(std::span<const Segment> segments) const {
-  Arena arena(scratch_);
+  Arena arena(*scratch_);
   const std::span<bool> used(arena.take<bool>(plan_.caches.size()), plan_.caches.size());
   std::ranges::fill(used, false);
   InputWatcher* watcher = options_.observer != nullptr ? options_.observer->input_watcher() : nullptr;
   Workspace own = work();
   own.arena = arena;
   own.watcher = watcher;
-  return Pass({.work = own,
-               .segments = segments,
-               .states = plan_.needs.states,
-               .used_states = used,
-               .masked = plan_.masked,
-               .top_k = plan_.needs.top_k,
-               .observer = options_.observer,
-               .entry_layer = entry_layer_,
-               .shares_caches = plan_.needs.shares_caches,
-               .layer = plan_.needs.first_layer,
-               .plain = plan_.plain});
+  Pass pass({.work = own,
+             .segments = segments,
+             .states = plan_.needs.states,
+             .used_states = used,
+             .masked = plan_.masked,
+             .top_k = plan_.needs.top_k,
+             .observer = options_.observer,
+             .entry_layer = entry_layer_,
+             .shares_caches = plan_.needs.shares_caches,
+             .layer = plan_.needs.first_layer,
+             .plain = plan_.plain});
+  if (plan_.needs.has_loras) find_loras(state_of(pass));
+  return pass;
 }
 
 /// The values themselves or, if one is subnormal or -0, a copy with 0 in its place.

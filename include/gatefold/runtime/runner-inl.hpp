@@ -19,8 +19,8 @@ namespace gatefold::detail {
                                              std::shared_ptr<Executor> shared)
     : PassRunner(model, options, std::move(shared)), sequence_(new_sequence()) {
   segments_.reserve(plan().needs.whole_sequences ? plan().chunk : 1);
-  if (model.fixed_size && plan().plain && !plan().needs.whole_calls && !plan().needs.whole_sequences &&
-      plan().source_width == 0) {
+  if (model.fixed_size && plan().plain && !options.lora.weights && !plan().needs.whole_calls &&
+      !plan().needs.whole_sequences && plan().source_width == 0) {
     steps_ = std::make_unique<StepWindow>();
     steps_->arithmetic = kernels().arithmetic;
     steps_->rows.resize(plan().kept_input != 0 ? plan().margin * model.input.width : 0);
@@ -33,6 +33,8 @@ namespace gatefold::detail {
   sequence_.rows.resize(sequence_.rows.capacity());
   sequence_.rows.clear();
 }
+
+GATEFOLD_INLINE Runner::Runner(const PassRunner& shared) : PassRunner(shared), sequence_(new_sequence()) {}
 
 GATEFOLD_INLINE Runner::Runner(Runner&& other) noexcept : PassRunner(static_cast<PassRunner&&>(other)) {
   take_sequence(other);
@@ -53,7 +55,11 @@ GATEFOLD_INLINE void Runner::take_sequence(Runner& other) noexcept {
 
 GATEFOLD_INLINE Runner::~Runner() = default;
 
-GATEFOLD_INLINE Sequence Runner::new_sequence() const { return empty_sequence(plan(), model().input); }
+GATEFOLD_INLINE Sequence Runner::new_sequence() const {
+  Sequence sequence = empty_sequence(plan(), model().input);
+  if (const auto& lora = options().lora.weights; lora && !lora->terms.empty()) sequence.lora = lora;
+  return sequence;
+}
 
 GATEFOLD_INLINE const Sequence& Runner::sequence() const {
   check_usable();
@@ -73,6 +79,17 @@ GATEFOLD_INLINE void Runner::adopt(Sequence sequence) {
   Runner copy(model(), options(), executor());
   copy_sequence(own, copy.sequence_);
   return copy;
+}
+
+GATEFOLD_INLINE Runner Runner::sibling() const {
+  const Sequence& own = sequence();
+  Runner copy(static_cast<const PassRunner&>(*this));
+  copy_sequence(own, copy.sequence_);
+  return copy;
+}
+
+GATEFOLD_INLINE std::uint64_t Runner::resumable(std::uint64_t position) const {
+  return resume_point(plan(), sequence(), position);
 }
 
 GATEFOLD_INLINE void Runner::check_input(const void* in, std::size_t rows, const ForwardOptions& options) const {

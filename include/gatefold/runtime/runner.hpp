@@ -40,6 +40,15 @@ class Runner : public PassRunner {
 
   [[nodiscard]] Runner fork() const;
 
+  /// A fork for the same thread, which is quick to make as it shares the scratch too.
+  [[nodiscard]] Runner sibling() const;
+
+  /// For a sequence that is empty. The plan must have LoRAs, and this one must fit the model.
+  void set_lora(const Lora& lora) { sequence_.lora = lora.weights; }
+
+  /// The latest position, up to this one, to which a rewind needs no replay.
+  [[nodiscard]] std::uint64_t resumable(std::uint64_t position) const;
+
   /// Throws unless `rows` more tokens or rows can be fed.
   void check_input(const void* in, std::size_t rows, const ForwardOptions& options) const;
 
@@ -88,6 +97,8 @@ class Runner : public PassRunner {
   void close_steps() const;
 
  private:
+  explicit Runner(const PassRunner& shared);
+
   void take_sequence(Runner& other) noexcept;
 
   /// Chooses the whole sequences of the next pass, and returns their rows.

@@ -43,6 +43,7 @@ inline void reserve_history(const SessionPlan& plan, InputKind input, History& h
 [[gnu::cold]] inline void copy_sequence(const Sequence& from, Sequence& to) {
   static_cast<History&>(to) = from;
   to.computed = from.computed;
+  to.lora = from.lora;
   to.planned_snapshots = from.planned_snapshots;
   for (std::size_t index = 0; index < from.states.size(); ++index) to.states[index]->copy_from(*from.states[index]);
 }

@@ -152,7 +152,7 @@ class Session {
 
   /// When `forward` goes on from that position, the session copies the state of its recurrent layers and keeps the
   /// pages of its windows. A later rewind to there or beyond replays from there at the earliest. Each of the slots 0 to
-  /// 2 holds one snapshot, which takes memory of its own. Throws `InputError` if the position has passed.
+  /// 3 holds one snapshot, which takes memory of its own. Throws `InputError` if the position has passed.
   void snapshot_at(std::uint64_t position, std::size_t slot = 0) { runner_.snapshot_at(position, slot); }
 
   /// Forgets all positions.

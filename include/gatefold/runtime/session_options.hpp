@@ -52,6 +52,9 @@ struct SessionOptions {
 
   /// One of `simd_paths()`; empty for the fastest.
   std::string simd{};
+
+  /// An adapter from `load_lora`. Sessions with different ones may share a model, and a batch.
+  Lora lora{};
 };
 
 /// How a batch is set up.

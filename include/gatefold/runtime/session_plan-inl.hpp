@@ -35,6 +35,7 @@ namespace gatefold::detail {
   again.rows = plan.needs.whole_sequences ? std::max(plan.context, options.chunk) : plan.context;
   again.workers = plan.needs.workers;
   again.top_k = plan.needs.top_k;
+  again.has_loras = plan.needs.has_loras;
   static_cast<void>(model.inventory(&again));
   plan.needs = std::move(again);
 }
@@ -153,7 +154,9 @@ namespace gatefold::detail {
   needs.rows = std::min(options.chunk, plan.context);
   needs.workers = workers;
   needs.top_k = options.top_k;
+  needs.has_loras = options.lora.weights != nullptr;
   const Inventory inventory = model.inventory(&needs);
+  if (needs.has_loras && ready) options.lora.weights->check_fits(inventory);
   plan_length(plan, model, options);
   plan_context(plan, model, options);
   plan_states(plan, model, options);
@@ -166,6 +169,7 @@ namespace gatefold::detail {
   plan.plain = is_plain(inventory, options);
 
   plan.scratch = needs.scratch.total() + needs.spare_scratch + arena_bytes<bool>(needs.states.size()) +
+                 arena_bytes<const void*>(needs.has_loras ? needs.rows : 0) +
                  arena_bytes<float>(needs.rows * model.encoded_width) +
                  arena_bytes<float>(model.fixed_size ? needs.rows * model.input.width : 0) +
                  (model.gives_logits ? 0 : arena_bytes<float>(needs.rows * model.output_width));

@@ -2,8 +2,9 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <cstddef>
+#include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -11,21 +12,55 @@
 #include <vector>
 
 #include "../core/system_time.hpp"
-#include "chat/reply_turn.hpp"
-#include "chat/reply_writer.hpp"
 #include "chat_template.hpp"
-#include "generate.hpp"
+#include "engine.hpp"
+#include "engine/job_setup.hpp"
+#include "engine/slot.hpp"
+
+#ifndef GATEFOLD_COMPILED_TEXT
+#include "engine/scheduler.hpp"
+#endif
 
 namespace gatefold {
+namespace detail {
 
-/// Holds a conversation, and generates the replies with a session. Each turn renders the whole conversation, keeps the
-/// KV cache for the prefix that has not changed, and computes the rest. So a reply is the same as a new session would
-/// give, even if the template or the caller has changed earlier messages.
-template <class Model>
+/// Answers on the calling thread, in the caller's session. `slot` is what the last call left.
+Reply reply_in(Runner& session, Slot& slot, const JobSetup& setup, Request request, const ReplyCallback& on_text);
+
+#ifndef GATEFOLD_COMPILED_TEXT
+GATEFOLD_INLINE Reply reply_in(Runner& session, Slot& slot, const JobSetup& setup, Request request,
+                               const ReplyCallback& on_text) {
+  if (request.lora.weights) fail<InputError>("a chat in a session has the LoRA of that session's options");
+  slot.session = {std::shared_ptr<void>(), &session};
+  const std::span<const Token> held = session.tokens();  // the caller may have used the session since
+  if (slot.tokens.size() != slot.position() || !std::ranges::equal(std::span(slot.tokens).last(held.size()), held))
+    slot.tokens.assign(held.begin(), held.size() == slot.position() ? held.end() : held.begin());
+
+  Reply result;
+  Scheduler scheduler(*setup.info, session, SlotPool(slot), nullptr, 1, endless);
+  scheduler.add(make_job(setup.for_session(session), std::move(request), on_text),
+                [&](Reply reply, const std::exception_ptr& error) {
+                  if (error) std::rethrow_exception(error);
+                  result = std::move(reply);
+                });
+  while (!scheduler.is_idle()) scheduler.step();
+  return result;
+}
+#endif
+
+}  // namespace detail
+
+/// Holds a conversation, and generates the replies with a session or an `Engine`. Each turn renders the whole
+/// conversation, keeps the KV cache for the prefix that has not changed, and computes the rest. So a reply is the same
+/// as a new session would give, even if the template or the caller has changed earlier messages.
+template <class Model = AnyModel>
 class Chat {
  public:
-  std::vector<Message> messages;     ///< the conversation so far, which the caller may edit between turns
-  TemplateOptions template_options;  ///< may also be edited between turns
+  std::vector<Message> messages;        ///< the conversation so far, which the caller may edit between turns
+  TemplateOptions template_options;     ///< may also be edited between turns
+  WhenFull when_full = WhenFull::stop;  ///< what happens when the conversation no longer fits the context
+  Lora lora;                            ///< only with an engine; a session has its own
+  std::string cache_group;              ///< as in `Request`
 
   /// Uses the model's own template. The session must outlive the chat. Throws as `ChatTemplate` does.
   Chat(Session<Model>& session, Tokenizer tokenizer, TemplateOptions options = {})
@@ -34,13 +69,14 @@ class Chat {
   /// Uses the given template. If `options.now` is unset, it is set once, here, so that the date in the prompt does not
   /// change at midnight.
   Chat(Session<Model>& session, Tokenizer tokenizer, ChatTemplate chat_template, TemplateOptions options = {})
-      : template_options(std::move(options)),
-        session_(&session),
-        tokenizer_(std::move(tokenizer)),
-        template_(std::move(chat_template)) {
-    if (detail::reads_source(session)) fail<UnsupportedError>("an encoder-decoder cannot hold a chat");
-    if (!template_options.now) template_options.now = detail::local_time_now();
+      : template_options(dated(std::move(options))),
+        own_(Own{&session, std::move(tokenizer), std::move(chat_template)}) {
+    if (session.runner().model().encode != nullptr) fail<UnsupportedError>("an encoder-decoder cannot hold a chat");
   }
+
+  /// Shares an engine with other chats, each of which may have a thread of its own. The engine must outlive it.
+  explicit Chat(Engine& engine, TemplateOptions options = {})
+      : template_options(dated(std::move(options))), engine_(&engine) {}
 
   /// Appends `text` as a user message, and calls `reply`. If that throws, the message is removed again.
   Reply say(std::string_view text, const GenerateOptions& generation = {}, const ReplyCallback& on_text = {}) {
@@ -53,71 +89,45 @@ class Chat {
     }
   }
 
-  /// Generates the assistant's turn, and appends it to `messages`. Stop strings and the filter apply to the answer, not
-  /// to the reasoning. Unset fields of `generation.sampling` come from `recommended_sampling`. Throws as
-  /// `recommended_sampling`, `ChatTemplate::render` and `generate` do, and then leaves `messages` unchanged.
+  /// Generates the assistant's turn, appends it to `messages`, and erases those in `Reply::dropped`. Stop strings and
+  /// the filter apply to the answer, not to the reasoning. Unset fields of `generation.sampling` come from
+  /// `recommended_sampling`. Throws as `recommended_sampling`, `ChatTemplate::render` and `generate` do, and then
+  /// leaves `messages` unchanged.
   Reply reply(const GenerateOptions& generation = {}, const ReplyCallback& on_text = {}) {
-    const detail::TypedText prompt = detail::render_chat(template_.format(), messages, template_options);
-    const std::vector<Token> tokens = detail::encode_typed(tokenizer_, prompt);
-    if (tokens.empty()) fail<InputError>("the chat template gives an empty prompt");
-    if (session_->context() != endless && tokens.size() > session_->context()) {
-      fail<ContextFullError>("the conversation has ", tokens.size(), " tokens, but the context holds ",
-                             session_->context());
-    }
-    detail::ReplyWriter writer(tokenizer_, template_.format(), prompt, session_->model().info, generation, on_text);
-    const std::size_t reused = rewind_to(std::span(tokens).first(tokens.size() - 1));  // the last one gives logits
-    fed_.clear();
-    plan_snapshot(tokens.size(), reused);
-    Reply result = writer.finish(generate(*session_, std::span(tokens).subspan(reused), writer.options(),
-                                          [&](Token token) { return writer.push(token); }));
-    fed_ = tokens;
-    fed_.insert(fed_.end(), result.tokens.begin(), result.tokens.end());
-    result.prompt_tokens = tokens.size();
-    result.reused_tokens = reused;
-    messages.push_back(detail::turn_of(result, tokenizer_));
+    if (messages.empty()) fail<InputError>("the conversation has no messages");
+    Request request{.messages = messages,
+                    .options = generation,
+                    .template_options = template_options,
+                    .when_full = when_full,
+                    .lora = lora,
+                    .cache_group = cache_group};
+    Reply result = own_ ? own_->reply(std::move(request), on_text) : engine_->reply(std::move(request), on_text);
+    messages.push_back(result.message);
+    for (std::size_t at = result.dropped.size(); at-- > 0;)
+      messages.erase(messages.begin() + static_cast<std::ptrdiff_t>(result.dropped[at].index));
     return result;
   }
 
  private:
-  /// Templates rewrite the turns after the last user message, as when they drop earlier reasoning. The text then
-  /// differs from a few tokens before the end of this prompt. User messages take turns in two slots, so that the last
-  /// one can be edited, and the turns of a tool loop share the third.
-  void plan_snapshot(std::size_t prompt, std::size_t reused) {
-    constexpr std::size_t generation_prompt = 16;  // tokens; the longest that we know has 7
-    std::size_t users = 0;
-    for (const Message& message : messages) users += message.role == "user" ? 1U : 0U;
-    const bool after_user = !messages.empty() && messages.back().role == "user";
-    const std::size_t slot = after_user ? users % 2 : 2;
-    const std::size_t wanted = prompt - std::min(prompt, generation_prompt);
-    std::size_t& place = snapshots_.at(slot);
-    if (place <= reused && place >= wanted && place != 0) return;  // as when a reply is generated again
-    place = std::max(reused, wanted);
-    session_->snapshot_at(place, slot);
+  struct Own {
+    Session<Model>* session;
+    Tokenizer tokenizer;
+    ChatTemplate chat_template;
+    detail::Slot slot{};
+
+    Reply reply(Request request, const ReplyCallback& on_text) {
+      return detail::reply_in(session->runner(), slot, {&session->model().info, &tokenizer, &chat_template.format()},
+                              std::move(request), on_text);
+    }
+  };
+
+  static TemplateOptions dated(TemplateOptions options) {
+    if (!options.now) options.now = detail::local_time_now();
+    return options;
   }
 
-  /// Leaves in the session the longest start of `tokens` that it can, and returns its length.
-  std::size_t rewind_to(std::span<const Token> tokens) {
-    std::span<const Token> held = session_->tokens();
-    if (held.size() != session_->position()) {
-      const bool ours =
-          fed_.size() == session_->position() && std::ranges::equal(std::span(fed_).last(held.size()), held);
-      held = ours ? fed_ : std::span<const Token>();
-    }
-    const auto shared = static_cast<std::size_t>(std::ranges::mismatch(tokens, held).in1 - tokens.begin());
-    try {
-      session_->rewind(session_->position() - shared);
-      return shared;
-    } catch (const InputError&) {  // an endless session cannot go back so far
-      session_->reset();
-      return 0;
-    }
-  }
-
-  Session<Model>* session_;
-  Tokenizer tokenizer_;
-  ChatTemplate template_;
-  std::array<std::size_t, 3> snapshots_{};  // the position that each slot was given
-  std::vector<Token> fed_;  // what the last turn left in the session, since an endless one forgets its first tokens
+  std::optional<Own> own_;
+  Engine* engine_ = nullptr;
 };
 
 }  // namespace gatefold

@@ -3,9 +3,11 @@
 
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "../core/copied_on_move.hpp"
@@ -18,17 +20,21 @@
 #include "../checkpoint/tokenizer_source.hpp"
 #include "../core/system_time.hpp"
 #include "chat/renderer.hpp"
+#include "tools/filter_cache.hpp"
 #endif
 
 namespace gatefold {
 namespace detail {
 
+class CallFilterCache;
 class ChatRenderer;
 
 struct ChatFormat {
   std::shared_ptr<const ChatRenderer> renderer;
   std::string end_token;  ///< the tokenizer's, which is not always among the model's
   bool has_channels;      ///< whether replies come in gpt-oss's format
+  std::optional<ToolSyntax> tool_syntax;
+  std::shared_ptr<CallFilterCache> call_filters;
 };
 
 ChatFormat read_chat_format(const std::string& chat_config, std::string_view subject, std::string_view source);
@@ -43,7 +49,8 @@ TypedText render_chat(const ChatFormat& format, std::span<const Message> message
   const Config chat(chat_config.empty() ? Json::object() : parse_json_object(chat_config, subject),
                     std::string(subject));
   const auto renderer = std::make_shared<const ChatRenderer>(chat, source);
-  return {renderer, chat.object("tokens").text("eos_token", ""), renderer->has_channels()};
+  return {renderer, chat.object("tokens").text("eos_token", ""), renderer->has_channels(), renderer->tool_syntax(),
+          std::make_shared<CallFilterCache>()};
 }
 
 [[gnu::cold]] GATEFOLD_INLINE ChatFormat open_chat_format(const std::filesystem::path& path, std::string_view source) {
@@ -67,10 +74,24 @@ inline std::vector<Token> turn_ends(const ChatFormat& format, const Tokenizer& t
   for (const char* mark : {"<|call|>", "<|return|>"}) {  // some of gpt-oss's configs lack the first
     if (const auto own = format.has_channels ? tokenizer.find(mark) : std::nullopt) ends.push_back(*own);
   }
+  const std::string_view after_calls = format.tool_syntax ? format.tool_syntax->end_token : "";
+  if (const auto own = after_calls.empty() ? std::nullopt : tokenizer.find(after_calls)) ends.push_back(*own);
   return ends;
 }
 
 }  // namespace detail
+
+/// The message that gives a model the result of its call. Throws `InputError` if the name or the id is not UTF-8.
+Message tool_result(const ToolCall& call, std::string content);
+
+#ifndef GATEFOLD_COMPILED_TEXT
+[[gnu::cold]] GATEFOLD_INLINE Message tool_result(const ToolCall& call, std::string content) {
+  detail::require_utf8(call.name + " " + call.id, "the call's name or id");
+  return {.role = "tool",
+          .content = std::move(content),
+          .fields = Json{{"name", call.name}, {"tool_call_id", call.id}}.dump()};
+}
+#endif
 
 /// A checkpoint's chat template. It is immutable: copies share their contents, and threads may share one. It still
 /// works after being moved from.
@@ -102,7 +123,7 @@ class ChatTemplate {
   }
 
   /// The tokens that end a reply, for `GenerateOptions::end_tokens`: the model's end tokens, the tokenizer's
-  /// `eos_token`, and gpt-oss's `<|call|>` and `<|return|>`.
+  /// `eos_token`, gpt-oss's `<|call|>` and `<|return|>`, and `ToolSyntax::end_token`.
   [[nodiscard]] std::vector<Token> end_tokens(const Tokenizer& tokenizer, const ModelInfo& info) const {
     return detail::turn_ends(format_, tokenizer, info.end_tokens);
   }

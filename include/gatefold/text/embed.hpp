@@ -2,8 +2,10 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstddef>
+#include <numeric>
 #include <set>
 #include <span>
 #include <string>
@@ -18,6 +20,7 @@
 #include "tokenizer.hpp"
 
 #ifndef GATEFOLD_COMPILED_TEXT
+#include "encoder_batches.hpp"
 #include "sentence_config.hpp"
 #include "tokenizer/normalizer.hpp"
 #endif
@@ -33,22 +36,20 @@ struct Embeddings {
 
 namespace detail {
 
-/// Fills in what `options` leaves open, as far as the checkpoint says.
-EmbedSettings embed_settings(const EmbedOptions& options, const ModelInfo& info, const Tokenizer& tokenizer);
+Embeddings embed_texts(Runner& session, const ModelInfo& info, const Tokenizer& tokenizer,
+                       std::span<const std::string> texts, const EmbedOptions& options);
 
-/// The ids of the prefix and the text. Throws `InputError`.
-EncodedText encode_to_embed(const Tokenizer& tokenizer, const std::string& text, const EmbedSettings& settings);
-
+#ifndef GATEFOLD_COMPILED_TEXT
 inline bool is_special_token(const Tokenizer& tokenizer, Token token) {
   return tokenizer.codec().entry(token).kind == VocabularyEntry::Kind::special;
 }
 
-#ifndef GATEFOLD_COMPILED_TEXT
-[[gnu::cold]] GATEFOLD_INLINE EmbedSettings embed_settings(const EmbedOptions& options, const ModelInfo& info,
-                                                           const Tokenizer& tokenizer) {
+/// Fills in what `options` leaves open, as far as the checkpoint says.
+[[gnu::cold]] inline EmbedSettings embed_settings(const EmbedOptions& options, const ModelInfo& info,
+                                                  const Tokenizer& tokenizer) {
   const std::string subject = "the checkpoint";
   const Json files = info.sentence_config.empty() ? Json::object() : parse_json_object(info.sentence_config, subject);
-  EmbedSettings settings = read_sentence_config({files, subject}, options);
+  EmbedSettings settings = read_sentence_config({files, subject}, info, options);
   // Most tokenizers of such models lower the case themselves.
   settings.lower_case = settings.lower_case && tokenizer.encode("THE END") != tokenizer.encode("the end");
   return settings;
@@ -74,19 +75,52 @@ inline std::string in_lower_case(const Tokenizer& tokenizer, std::string_view te
   return lowered;
 }
 
-GATEFOLD_INLINE EncodedText encode_to_embed(const Tokenizer& tokenizer, const std::string& text,
-                                            const EmbedSettings& settings) {
+/// The ids of the prefix and the text. Throws `InputError`.
+inline EncodedText encode_to_embed(const Tokenizer& tokenizer, const std::string& text, const EmbedSettings& settings) {
   const std::string whole =
       settings.lower_case ? in_lower_case(tokenizer, settings.prefix + text) : settings.prefix + text;
   return tokenizer.encode_at_most(whole, settings.max_tokens, {.add_special_tokens = settings.add_special_tokens});
 }
-#endif
 
 /// How many rows at the start of each text are left out of its pooling.
 inline std::size_t unpooled_rows(const Tokenizer& tokenizer, const EmbedSettings& settings) {
   if (settings.pool_prefix || settings.prefix.empty()) return 0;
   const std::vector<Token> tokens = encode_to_embed(tokenizer, "", settings).tokens;
   return tokens.size() - (!tokens.empty() && is_special_token(tokenizer, tokens.back()) ? 1 : 0);
+}
+
+/// Eight sums side by side, which compilers vectorise.
+inline float dot_product(const float* weights, std::span<const float> x) {
+  std::array<float, 8> sums{};
+  const std::size_t whole = x.size() / sums.size() * sums.size();
+  for (std::size_t at = 0; at < whole; at += sums.size()) {
+    for (std::size_t lane = 0; lane < sums.size(); ++lane) sums[lane] += weights[at + lane] * x[at + lane];
+  }
+  for (std::size_t at = whole; at < x.size(); ++at) sums[0] += weights[at] * x[at];
+  return std::accumulate(sums.begin(), sums.end(), 0.0F);
+}
+
+inline std::vector<float> apply_dense(const EmbedModule& dense, std::span<const float> x) {
+  std::vector<float> y(dense.outputs);
+  for (std::size_t row = 0; row < y.size(); ++row) {
+    y[row] = dot_product(&dense.weight[row * x.size()], x) + (dense.bias.empty() ? 0 : dense.bias[row]);
+    if (dense.tanh) y[row] = std::tanh(y[row]);
+    if (dense.has_residual) y[row] += dense.residual.empty() ? x[row] : dot_product(&dense.residual[row * x.size()], x);
+  }
+  return y;
+}
+
+/// The width of an embedding, for rows of that width. Throws `MismatchError` if a Dense module takes another.
+inline std::size_t embedding_width(const EmbedSettings& settings, std::size_t width) {
+  width *= settings.poolings.size();
+  for (const EmbedModule& dense : settings.modules) {
+    if (dense.weight.empty()) continue;
+    if (dense.weight.size() != dense.outputs * width)
+      fail<MismatchError>("a Dense module takes ", dense.weight.size() / dense.outputs, " values, but is given ",
+                          width);
+    width = dense.outputs;
+  }
+  return std::min(width, settings.max_width);
 }
 
 /// Writes the embedding of a text whose rows from `begin` to before `end` count.
@@ -96,12 +130,37 @@ inline void write_embedding(const EmbedSettings& settings, const float* rows, st
   for (std::size_t index = 0; index < settings.poolings.size(); ++index) {
     pool_rows(settings.poolings[index], rows, begin, end, std::span(pooled).subspan(index * width, width));
   }
+  for (const EmbedModule& module : settings.modules)
+    module.weight.empty() ? scale_to_unit_length(pooled) : void(pooled = apply_dense(module, pooled));
   if (!is_finite(length_of(pooled)))
     fail<InputError>("an embedding is not finite: so is a weight, or a sum has overflowed");
-  if (settings.normalize_pooled) scale_to_unit_length(pooled);
   std::copy_n(pooled.begin(), out.size(), out.begin());
   if (settings.normalize_result) scale_to_unit_length(out);
 }
+
+GATEFOLD_INLINE Embeddings embed_texts(Runner& session, const ModelInfo& info, const Tokenizer& tokenizer,
+                                       std::span<const std::string> texts, const EmbedOptions& options) {
+  if (session.model().gives_logits) fail<InputError>("embed takes an encoder, and this model generates text");
+  const std::string head = head_kind(session);
+  if (info.config.find("Classification\"") != std::string::npos && (head == "Classifier" || head == "Linear"))
+    fail<InputError>("embed takes an encoder without a head, and this model classifies; use classify or rerank");
+  EmbedSettings settings = embed_settings(options, info, tokenizer);
+  settings.max_tokens = std::min(settings.max_tokens, session.plan().context);
+  const std::size_t unpooled = unpooled_rows(tokenizer, settings);
+  const std::size_t width = embedding_width(settings, session.model().output_width);
+  Embeddings result{Tensor<float, dynamic, dynamic>(texts.size(), width), settings.max_tokens};
+  const auto encode = [&](std::size_t index) {
+    EncodedText text = encode_to_embed(tokenizer, texts[index], settings);
+    if (text.tokens.size() <= unpooled) fail<InputError>("it has no tokens to pool");
+    return text;
+  };
+  const auto take = [&](std::size_t index, RowSpan<const float> rows) {
+    write_embedding(settings, rows.data, rows.width, unpooled, rows.rows, {result.rows.data() + index * width, width});
+  };
+  result.truncated = run_encoder(session, texts.size(), encode, take, options.progress, options.stop);
+  return result;
+}
+#endif
 
 }  // namespace detail
 
@@ -114,38 +173,7 @@ inline void write_embedding(const EmbedSettings& settings, const float* rows, st
 template <class Model>
 Embeddings embed(Session<Model>& session, const Tokenizer& tokenizer, std::span<const std::string> texts,
                  const EmbedOptions& options = {}) {
-  constexpr std::size_t batch_tokens = 8192;  // the rows that are in memory at once
-  const detail::ModelRef model = detail::ref_to(session.model());
-  if (model.gives_logits) fail<InputError>("embed takes an encoder, and this model generates text");
-  detail::EmbedSettings settings = detail::embed_settings(options, session.model().info, tokenizer);
-  settings.max_tokens = std::min(settings.max_tokens, session.context());
-  const std::size_t unpooled = detail::unpooled_rows(tokenizer, settings);
-  const std::size_t width = model.output_width;
-  const std::size_t result_width = std::min(settings.poolings.size() * width, settings.max_width);
-  Embeddings result{Tensor<float, dynamic, dynamic>(texts.size(), result_width), settings.max_tokens};
-  for (std::size_t done = 0; done < texts.size();) {
-    std::vector<Token> tokens;
-    std::vector<std::size_t> lengths;
-    for (std::size_t index = done; index < texts.size() && tokens.size() < batch_tokens; ++index) {
-      try {
-        const EncodedText text = detail::encode_to_embed(tokenizer, texts[index], settings);
-        if (text.tokens.size() <= unpooled) fail<InputError>("it has no tokens to pool");
-        tokens.insert(tokens.end(), text.tokens.begin(), text.tokens.end());
-        lengths.push_back(text.tokens.size());
-        result.truncated += text.truncated ? 1 : 0;
-      } catch (const InputError& error) {
-        fail<InputError>("texts[", index, "]: ", error.what());
-      }
-    }
-    const auto rows = session.forward(tokens, {.lengths = lengths, .stop = options.stop});
-    for (const float* first = rows.data(); const std::size_t length : lengths) {
-      detail::write_embedding(settings, first, width, unpooled, length,
-                              {result.rows.data() + done++ * result_width, result_width});
-      first += length * width;
-    }
-    if (options.progress) options.progress(done, texts.size());
-  }
-  return result;
+  return detail::embed_texts(session.runner(), session.model().info, tokenizer, texts, options);
 }
 
 }  // namespace gatefold

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <stop_token>
 #include <string>
 #include <vector>
@@ -21,9 +22,23 @@ struct EmbedOptions {
   Progress progress{};                      ///< reports how many texts are done
   std::stop_token stop{};                   ///< makes the call throw `Cancelled`
   std::optional<bool> normalize{};          ///< scales each embedding to length 1; on if there is no modules.json
+
+  /// One of the checkpoint's prompts, which then is the `prefix`. Every model has "query" and "document", which may be
+  /// empty, for the two sides of a search.
+  std::string prompt_name{};
 };
 
 namespace detail {
+
+/// A module after the pooling: y = tanh(weight x + bias) + residual x, or without a weight, x scaled to length 1.
+struct EmbedModule {
+  std::span<const float> weight{};
+  std::size_t outputs = 0;
+  std::span<const float> bias{};  ///< may be empty
+  bool tanh = false;              ///< otherwise it has no activation
+  bool has_residual = false;
+  std::span<const float> residual{};  ///< empty for x itself
+};
 
 /// The steps from a text to its embedding, in their order.
 struct EmbedSettings {
@@ -34,7 +49,7 @@ struct EmbedSettings {
 
   bool pool_prefix = true;                       ///< whether the prefix's rows are pooled too
   std::vector<Pooling> poolings{Pooling::mean};  ///< their results follow one another in the embedding
-  bool normalize_pooled = false;
+  std::vector<EmbedModule> modules{};
   std::size_t max_width = SIZE_MAX;  ///< the values after these are dropped
   bool normalize_result = true;
 };

@@ -1,19 +1,25 @@
 // Generates the answers to many prompts at once.
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
-#include <cstdint>
+#include <exception>
 #include <functional>
-#include <list>
+#include <iterator>
 #include <memory>
 #include <span>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "../core/inline.hpp"
 #include "../runtime/batch.hpp"
-#include "generate.hpp"
+#include "chat/reply.hpp"
+#include "engine/job_setup.hpp"
+#include "request.hpp"
+
+#ifndef GATEFOLD_COMPILED_TEXT
+#include "engine/scheduler.hpp"
+#endif
 
 namespace gatefold {
 
@@ -36,130 +42,55 @@ using GenerateManyOptions = ManyOptions<Generation>;
 
 namespace detail {
 
-/// Turns the tokens of one prompt's answer into what the caller gets.
-template <class Answer>
-struct Listener {
-  std::function<bool(Token)> on_token;
-  std::function<Answer(Generation)> finish;
-};
+/// `fill` gives each request its prompt or its messages.
+std::vector<Reply> answer_all(BatchRunner& batch, const JobSetup& setup, std::size_t count,
+                              FunctionRef<void(std::size_t, Request&)> fill, const GenerateOptions& options,
+                              const ManyOptions<Reply>& many);
 
-/// The work of `generate_many` and `reply_many`.
-template <class Model, class Answer>
-class ManyAnswers {
- public:
-  /// Is called as a prompt joins the batch, and may change that prompt's options.
-  using Listen = FunctionRef<Listener<Answer>(std::size_t index, GenerateOptions& options)>;
+#ifndef GATEFOLD_COMPILED_TEXT
+GATEFOLD_INLINE std::vector<Reply> answer_all(BatchRunner& batch, const JobSetup& setup, std::size_t count,
+                                              FunctionRef<void(std::size_t, Request&)> fill,
+                                              const GenerateOptions& options, const ManyOptions<Reply>& many) {
+  if (many.at_once == 0) fail<InputError>("at_once must be at least 1");
+  const Runner empty = batch.new_session();
+  std::vector<std::unique_ptr<Job>> jobs(count);
+  for (std::size_t index = 0; index < count; ++index) {
+    Request request{.options = options};
+    request.options.progress = nullptr;  // the shared one counts answers
+    if (many.adjust) many.adjust(index, request.options);
+    request.options.drafter = nullptr;
+    fill(index, request);
+    jobs[index] = make_job(setup.for_session(empty), std::move(request), {}, concat("prompts[", index, "]"));
+  }
 
-  /// Refuses what it can before any work.
-  ManyAnswers(Batch<Model>& batch, std::span<const std::vector<Token>> prompts, const GenerateOptions& options,
-              const ManyOptions<Answer>& many)
-      : batch_(batch), prompts_(prompts), shared_(options), many_(many), options_(prompts.size(), options) {
-    if (many.at_once == 0) fail<InputError>("at_once must be at least 1");
-    const std::size_t context = idle_.emplace_back(batch.session()).context();
-    for (std::size_t index = 0; index < prompts.size(); ++index) {
-      options_[index].progress = nullptr;  // the shared one counts answers
-      if (many.adjust) many.adjust(index, options_[index]);
-      static_cast<void>(Sampler(options_[index].sampling));
-      if (prompts[index].empty()) fail<InputError>("prompts[", index, "] is empty");
-      if (prompts[index].size() > context) {
-        fail<ContextFullError>("prompts[", index, "] has ", prompts[index].size(), " tokens, but the context holds ",
-                               context);
-      }
+  std::vector<Reply> replies(count);
+  Scheduler scheduler(*setup.info, empty, SlotPool(empty, endless, 1), &batch, many.at_once, empty.plan().chunk);
+  for (std::size_t begun = 0, done = 0; done < count; scheduler.step(options.stop)) {
+    throw_if_stopped(options.stop, "generation");
+    for (; begun < count && scheduler.waiting() < many.at_once; ++begun) {
+      scheduler.add(std::move(jobs[begun]), [&, index = begun](Reply reply, const std::exception_ptr& error) {
+        if (error) std::rethrow_exception(error);
+        replies[index] = std::move(reply);
+        if (many.on_answer) many.on_answer(index, replies[index]);
+        if (++done; options.progress) options.progress(done, count);
+      });
     }
   }
+  return replies;
+}
+#endif
 
-  [[nodiscard]] std::span<const GenerateOptions> options() const { return options_; }
-
-  std::vector<Answer> run(Listen listen) {
-    std::vector<Answer> answers(prompts_.size());
-    for (std::size_t done = 0; done < prompts_.size();) {
-      while (begun_ < prompts_.size() && active_.size() < many_.at_once) begin_next(listen);
-      auto logits = forward();
-      const std::size_t width = logits.shape()[1];
-      sample_ahead(logits.data(), width);
-      for (float* row = logits.data(); Active & one : active_) {
-        const std::span<float> own(std::exchange(row, row + width), width);
-        if (one.answer.goes_on())
-          one.next = {one.answer.draw(one.session.runner(), own, one.listener.on_token).value_or(0)};
-        one.ended = !one.answer.goes_on();
-        if (!one.ended) continue;
-        answers[one.index] = one.listener.finish(std::move(one.answer.result));
-        idle_.push_back(std::move(one.session));
-        if (many_.on_answer) many_.on_answer(one.index, answers[one.index]);
-        if (++done; shared_.progress) shared_.progress(done, prompts_.size());
-      }
-      active_.remove_if([](const Active& one) { return one.ended; });
-    }
-    return answers;
-  }
-
- private:
-  /// One prompt's answer, while it grows.
-  struct Active {
-    std::size_t index;
-    Listener<Answer> listener;
-    AnswerTokens answer;
-    Session<Model> session;
-    std::vector<Token> next;  // to feed
-    std::size_t reported;     // the prompt's tokens that its progress callback has been told of
-    bool ended = false;
-  };
-
-  void begin_next(Listen listen) {
-    const std::size_t index = begun_++;
-    GenerateOptions& options = options_[index];
-    throw_if_stopped(shared_.stop, "generation");
-    if (idle_.empty()) idle_.push_back(batch_.session());
-    Session<Model> session = std::move(idle_.back());
-    idle_.pop_back();
-    session.reset();
-    const std::span<const Token> first =
-        begin_prompt(session, prompts_[index], {.progress = options.progress, .stop = options.stop});
-    const std::size_t reported = reads_source(session) ? prompts_[index].size() : 0;
-    Listener<Answer> listener = listen(index, options);
-    AnswerTokens answer(session, options);
-    active_.push_back(
-        {index, std::move(listener), std::move(answer), std::move(session), {first.begin(), first.end()}, reported});
-  }
-
-  typename Session<Model>::Rows forward() {
-    std::vector<typename Batch<Model>::Step> steps;
-    for (Active& one : active_) steps.push_back({one.session, one.next});
-    between_passes();
-    const auto after_pass = [this](std::size_t /*done*/, std::size_t /*total*/) { between_passes(); };
-    return batch_.forward(steps, {.progress = after_pass, .stop = shared_.stop});
-  }
-
-  /// Samples the answers side by side, on the batch's threads.
-  void sample_ahead(const float* logits, std::size_t width) {
-    std::vector<Active*> all;
-    all.reserve(active_.size());
-    for (Active& one : active_) all.push_back(&one);
-    all.front()->session.runner().work().run(all.size(), [&](std::size_t at, std::size_t /*worker*/) {
-      all[at]->answer.sample_ahead(all[at]->session.runner(), {logits + at * width, width});
-    });
-  }
-
-  /// Serves each prompt's own progress callback and stop token.
-  void between_passes() {
-    for (Active& one : active_) {
-      const GenerateOptions& options = options_[one.index];
-      const std::size_t total = prompts_[one.index].size();
-      const auto fed = static_cast<std::size_t>(std::min<std::uint64_t>(one.session.position(), total));
-      if (options.progress && fed > one.reported) options.progress(one.reported = fed, total);
-      throw_if_stopped(options.stop, "generation");
-    }
-  }
-
-  Batch<Model>& batch_;
-  std::span<const std::vector<Token>> prompts_;
-  const GenerateOptions& shared_;
-  const ManyOptions<Answer>& many_;
-  std::vector<GenerateOptions> options_;
-  std::vector<Session<Model>> idle_;
-  std::list<Active> active_;
-  std::size_t begun_ = 0;
-};
+inline std::vector<Generation> generate_all(BatchRunner& batch, const JobSetup& setup,
+                                            std::span<const std::vector<Token>> prompts, const GenerateOptions& options,
+                                            const GenerateManyOptions& many) {
+  ManyOptions<Reply> own{.at_once = many.at_once};
+  if (many.on_answer) own.on_answer = [&](std::size_t index, const Reply& reply) { many.on_answer(index, reply); };
+  if (many.adjust) own.adjust = [&](std::size_t index, GenerateOptions& its) { many.adjust(index, its); };
+  std::vector<Reply> replies = answer_all(
+      batch, setup, prompts.size(), [&](std::size_t index, Request& request) { request.tokens = prompts[index]; },
+      options, own);
+  return {std::make_move_iterator(replies.begin()), std::make_move_iterator(replies.end())};
+}
 
 }  // namespace detail
 
@@ -170,13 +101,7 @@ class ManyAnswers {
 template <class Model>
 std::vector<Generation> generate_many(Batch<Model>& batch, std::span<const std::vector<Token>> prompts,
                                       const GenerateOptions& options = {}, const GenerateManyOptions& many = {}) {
-  detail::ManyAnswers work(batch, prompts, options, many);
-  for (const GenerateOptions& own : work.options()) {
-    if (!own.stop_strings.empty()) fail<InputError>("stop strings need a tokenizer");
-  }
-  return work.run([](std::size_t /*index*/, GenerateOptions& /*own*/) {
-    return detail::Listener<Generation>{nullptr, [](Generation made) { return made; }};
-  });
+  return detail::generate_all(batch.runner(), {&batch.model().info, nullptr, nullptr}, prompts, options, many);
 }
 
 /// Like the overload above, but also decodes each answer into its `text`.
@@ -184,21 +109,7 @@ template <class Model>
 std::vector<Generation> generate_many(Batch<Model>& batch, const Tokenizer& tokenizer,
                                       std::span<const std::vector<Token>> prompts, const GenerateOptions& options = {},
                                       const GenerateManyOptions& many = {}) {
-  const bool source = detail::ref_to(batch.model()).source.vocabulary != 0;
-  return detail::ManyAnswers(batch, prompts, options, many).run([&](std::size_t index, GenerateOptions& own) {
-    const auto text =
-        std::make_shared<detail::AnswerText>(tokenizer, source ? std::span<const Token>() : prompts[index],
-                                             detail::stop_strings_for(batch.model().info, own.stop_strings));
-    const auto on_token = [text](Token token) {
-      text->push(token);
-      return !text->stopped();
-    };
-    const auto finish = [text](Generation made) {
-      text->finish(made);
-      return made;
-    };
-    return detail::Listener<Generation>{on_token, finish};
-  });
+  return detail::generate_all(batch.runner(), {&batch.model().info, &tokenizer, nullptr}, prompts, options, many);
 }
 
 /// Like the overload above, but takes the prompts as text.

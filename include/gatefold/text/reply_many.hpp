@@ -2,12 +2,9 @@
 #pragma once
 
 #include <cstddef>
-#include <memory>
 #include <span>
-#include <utility>
 #include <vector>
 
-#include "chat/reply_writer.hpp"
 #include "chat_template.hpp"
 #include "generate_many.hpp"
 
@@ -26,25 +23,12 @@ std::vector<Reply> reply_many(Batch<Model>& batch, const Tokenizer& tokenizer, c
                               std::span<const std::vector<Message>> conversations,
                               const TemplateOptions& template_options = {}, const GenerateOptions& options = {},
                               const ReplyManyOptions& many = {}) {
-  if (detail::ref_to(batch.model()).encode != nullptr) fail<UnsupportedError>("an encoder-decoder cannot hold a chat");
-  std::vector<detail::TypedText> texts;
-  std::vector<std::vector<Token>> prompts;
-  for (const std::vector<Message>& messages : conversations) {
-    texts.push_back(detail::render_chat(chat_template.format(), messages, template_options));
-    prompts.push_back(detail::encode_typed(tokenizer, texts.back()));
-  }
-  return detail::ManyAnswers<Model, Reply>(batch, prompts, options, many)
-      .run([&](std::size_t index, GenerateOptions& own) {
-        const auto writer = std::make_shared<detail::ReplyWriter>(tokenizer, chat_template.format(), texts[index],
-                                                                  batch.model().info, std::move(own));
-        own = writer->options();
-        const auto finish = [writer, prompt_tokens = prompts[index].size()](Generation made) {
-          Reply reply = writer->finish(std::move(made));
-          reply.prompt_tokens = prompt_tokens;
-          return reply;
-        };
-        return detail::Listener<Reply>{[writer](Token token) { return writer->push(token); }, finish};
-      });
+  const auto fill = [&](std::size_t index, Request& request) {
+    request.messages = conversations[index];
+    request.template_options = template_options;
+  };
+  return detail::answer_all(batch.runner(), {&batch.model().info, &tokenizer, &chat_template.format()},
+                            conversations.size(), fill, options, many);
 }
 
 }  // namespace gatefold

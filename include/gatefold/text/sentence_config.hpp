@@ -72,8 +72,8 @@ inline void refuse_keys_but(const Config& config, std::initializer_list<std::str
   inputs.object("text").require("method_output_name", "last_hidden_state");
 }
 
-[[gnu::cold]] inline void read_transformer(const Config& transformer, EmbedSettings& settings) {
-  // The keys for queries and documents apply only to sentence-transformers' own calls for those.
+[[gnu::cold]] inline void read_transformer(const Config& transformer, const std::string& prompt_name,
+                                           EmbedSettings& settings) {
   refuse_keys_but(transformer, {"max_seq_length", "do_lower_case", "processing_kwargs", "model_args", "model_kwargs",
                                 "config_args", "config_kwargs", "tokenizer_args", "processor_kwargs",
                                 "transformer_task", "modality_config", "module_output_name", "backend", "unpad_inputs",
@@ -85,6 +85,10 @@ inline void refuse_keys_but(const Config& config, std::initializer_list<std::str
   settings.lower_case = transformer.flag("do_lower_case");
   settings.max_tokens = transformer.size("max_seq_length", SIZE_MAX);
   read_tokenizer_arguments(loading_arguments(transformer, "tokenizer_args", "processor_kwargs"), settings);
+  if (prompt_name == "query" || prompt_name == "document")
+    settings.max_tokens = transformer.size(prompt_name + "_length", settings.max_tokens);
+  if (prompt_name == "query" && transformer.find("query_expansion") != nullptr)
+    transformer.unsupported("query_expansion");
   read_processing(transformer.object("processing_kwargs"), settings);
 }
 
@@ -123,24 +127,54 @@ inline void refuse_keys_but(const Config& config, std::initializer_list<std::str
   return chosen;
 }
 
+[[gnu::cold]] inline EmbedModule read_dense(const Config& files, const SentenceModule& step, const ModelInfo& info) {
+  if (files.find(step.file) == nullptr || files.find(step.weights_file()) == nullptr)
+    fail<FileError>(files.subject(), ": the Dense module lacks ",
+                    excerpt(files.find(step.file) == nullptr && !step.file.empty() ? step.file : step.weights_file()));
+  const Config keys = files.object(step.file);
+  refuse_keys_but(keys, {"in_features", "out_features", "bias", "activation_function", "use_residual",
+                         "module_input_name", "module_output_name"});
+  const std::string activation = keys.text("activation_function", "torch.nn.modules.activation.Tanh");
+  const bool tanh = activation == "torch.nn.modules.activation.Tanh";
+  if (!tanh && activation != "torch.nn.modules.linear.Identity")
+    keys.unsupported("activation_function", "Tanh and Identity");
+  const std::size_t inputs = keys.size("in_features");
+  const std::size_t outputs = keys.size("out_features");
+  const auto tensor = [&](const char* name, const Json& shape) {
+    const Config entry = files.object(step.weights_file()).object(name);
+    const std::span<const float> values = dense_tensor(entry, info);
+    if (*entry.find("shape") != shape) entry.refuse("shape", shape.dump());
+    return values;
+  };
+  EmbedModule dense{.weight = tensor("linear.weight", Json::array({outputs, inputs})),
+                    .outputs = outputs,
+                    .tanh = tanh,
+                    .has_residual = keys.flag("use_residual")};
+  if (keys.flag("bias", true)) dense.bias = tensor("linear.bias", Json::array({outputs}));
+  if (dense.has_residual && inputs != outputs)
+    dense.residual = tensor("residual.weight", Json::array({outputs, inputs}));
+  return dense;
+}
+
 /// Follows modules.json, and returns the name of the config file of the pooling that counts, which is the last.
-[[gnu::cold]] inline std::string read_modules(const Config& files, EmbedSettings& settings) {
+[[gnu::cold]] inline std::string read_modules(const Config& files, const ModelInfo& info, EmbedSettings& settings) {
   settings.normalize_result = false;
   std::string pooling_file;
   std::set<std::string> names;
-  for (bool first = true; const auto& [entry, kind, file] : modules_of(files)) {
-    const bool follows = kind == "Pooling" || kind == "Normalize" || kind == "Dropout";
+  for (bool first = true; const SentenceModule& step : modules_of(files)) {
+    const auto& [entry, kind, file] = step;
+    const bool follows = kind == "Pooling" || kind == "Dense" || kind == "Normalize" || kind == "Dropout";
     if (std::exchange(first, false) ? kind != "Transformer" : !follows)
-      entry.unsupported("type", "a Transformer, and after it Pooling, Normalize and Dropout");
+      entry.unsupported("type", "a Transformer, and after it Pooling, Dense, Normalize and Dropout");
     if (entry.find("name") != nullptr && !names.insert(entry.find("name")->dump()).second)
       entry.refuse("name", "another for each module");
     if (kind == "Pooling") {
       pooling_file = file;
-      settings.normalize_pooled = false;
-    } else if (kind == "Normalize") {
+      settings.modules.clear();
+    } else if (kind == "Normalize" || kind == "Dense") {
       files.object(file).require("module_input_name", "sentence_embedding");
       files.object(file).require("module_output_name", "sentence_embedding");
-      settings.normalize_pooled = true;
+      settings.modules.push_back(kind == "Dense" ? read_dense(files, step, info) : EmbedModule());
     }
   }
   return pooling_file;
@@ -155,14 +189,25 @@ inline void refuse_keys_but(const Config& config, std::initializer_list<std::str
   return prompts.text(name, "");
 }
 
+[[gnu::cold]] inline std::string named_prompt(const Config& model, const std::string& name) {
+  const Config prompts = model.object("prompts");
+  if (name != "query" && name != "document" && !prompts.json().contains(name))
+    fail<InputError>("the checkpoint has no prompt named ", excerpt(name), "; it has ", excerpt(prompts.json().dump()));
+  for (const char* other : {"document", "passage", "corpus"}) {
+    if (name == "document" && !prompts.text(other, "").empty()) return prompts.text(other, "");
+  }
+  return prompts.text(name, "");
+}
+
 /// `files` holds each file under its name. What `options` sets takes the place of what they say.
-[[gnu::cold]] inline EmbedSettings read_sentence_config(const Config& files, const EmbedOptions& options) {
+[[gnu::cold]] inline EmbedSettings read_sentence_config(const Config& files, const ModelInfo& info,
+                                                        const EmbedOptions& options) {
   EmbedSettings settings;
   const Config model = files.object(prompts_file);
   model.require("model_type", "SentenceTransformer");
   const bool has_modules = files.find(modules_file) != nullptr;
-  const std::string pooling_file = has_modules ? read_modules(files, settings) : usual_pooling_file;
-  read_transformer(files.object(sentence_file), settings);
+  const std::string pooling_file = has_modules ? read_modules(files, info, settings) : usual_pooling_file;
+  read_transformer(files.object(sentence_file), options.prompt_name, settings);
   if (has_modules && !options.pooling && files.find(pooling_file) == nullptr) {
     fail<FileError>(files.subject(), ": ",
                     pooling_file.empty() ? "modules.json has no Pooling module with a path"
@@ -173,11 +218,15 @@ inline void refuse_keys_but(const Config& config, std::initializer_list<std::str
   settings.pool_prefix = pooling.flag("include_prompt", true);
   settings.max_width = model.size("truncate_dim", SIZE_MAX);
 
-  settings.prefix = options.prefix ? *options.prefix : default_prompt(model);
+  if (options.prefix) {
+    settings.prefix = *options.prefix;
+  } else {
+    settings.prefix = options.prompt_name.empty() ? default_prompt(model) : named_prompt(model, options.prompt_name);
+  }
   settings.max_tokens = options.max_tokens.value_or(settings.max_tokens);
   settings.poolings = options.pooling ? std::vector{*options.pooling} : read_poolings(pooling);
   if (options.normalize) {
-    settings.normalize_pooled = false;
+    while (!settings.modules.empty() && settings.modules.back().weight.empty()) settings.modules.pop_back();
     settings.normalize_result = *options.normalize;
   }
   return settings;

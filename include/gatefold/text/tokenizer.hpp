@@ -1,6 +1,7 @@
 // Converts text to token ids and back, with a checkpoint's tokenizer.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -49,11 +50,43 @@ struct EncodeOptions {
   bool add_special_tokens = true;
 };
 
-/// The result of `Tokenizer::encode_at_most`.
+/// The result of `Tokenizer::encode_at_most` and `Tokenizer::encode_pair`.
 struct EncodedText {
-  std::vector<Token> tokens;  ///< The ids that are kept.
-  bool truncated = false;     ///< Whether ids were dropped from the text.
+  std::vector<Token> tokens;         ///< The ids that are kept.
+  bool truncated = false;            ///< Whether ids were dropped from the text.
+  std::vector<Token> token_types{};  ///< For a pair: the type of each id, for `ForwardOptions::token_types`.
 };
+
+namespace detail {
+
+[[gnu::cold]] inline EncodedText encode_pair(const TextCodec& codec, std::string_view first, std::string_view second,
+                                             std::size_t max_tokens) {
+  if (codec.pair.empty()) fail<UnsupportedError>("the tokenizer has no template for a pair of texts");
+  const std::size_t special = codec.pair.size() - 2;
+  if (special > max_tokens)
+    fail<InputError>("max_tokens is ", max_tokens, ", but the special tokens alone take ", special);
+  std::vector<Token> texts[2];
+  codec.encode_plain(first, texts[0]);
+  codec.encode_plain(second, texts[1]);
+  const std::size_t room = max_tokens - special;
+  const std::size_t shorter = texts[0].size() > texts[1].size() ? 1 : 0;
+  std::size_t kept[2];
+  kept[shorter] = std::min(texts[shorter].size(), room / 2);
+  kept[1 - shorter] = std::min(texts[1 - shorter].size(), room - kept[shorter]);
+
+  EncodedText result{.tokens = {}, .truncated = texts[0].size() + texts[1].size() > room};
+  for (const PairPart& part : codec.pair) {
+    const std::size_t index = part.kind == PairPart::Kind::first ? 0 : 1;
+    std::span<const Token> ids =
+        codec.truncates_start ? std::span(texts[index]).last(kept[index]) : std::span(texts[index]).first(kept[index]);
+    if (part.kind == PairPart::Kind::token) ids = {&part.token, 1};
+    result.tokens.insert(result.tokens.end(), ids.begin(), ids.end());
+    result.token_types.resize(result.tokens.size(), part.type);
+  }
+  return result;
+}
+
+}  // namespace detail
 
 /// Options of `Tokenizer::decode` and `TextStream`.
 struct DecodeOptions {
@@ -102,6 +135,14 @@ class Tokenizer {
     }
     ids.insert(ids.end(), suffix.begin(), suffix.end());
     return {.tokens = std::move(ids), .truncated = truncated};
+  }
+
+  /// The ids and token types that transformers gives for a pair of texts, such as a question and a passage. If there
+  /// are more than `max_tokens`, the longer text loses its ids first. Throws as `encode_at_most` does, and
+  /// `UnsupportedError` if the tokenizer has no template for pairs.
+  [[nodiscard]] EncodedText encode_pair(std::string_view first, std::string_view second,
+                                        std::size_t max_tokens = SIZE_MAX) const {
+    return detail::encode_pair(*codec_, first, second, max_tokens);
   }
 
   /// The text of `tokens`, always valid UTF-8: bytes that form no character become U+FFFD. Throws `InputError` for an

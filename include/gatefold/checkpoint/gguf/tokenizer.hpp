@@ -46,6 +46,10 @@ class GgufTokenizer {
     add("bos", bos, bert ? 101 : 1, bert && keys.find("tokenizer.ggml.cls_token_id") != nullptr ? "cls" : "bos");
     around["single"].emplace_back()["Sequence"]["id"] = "A";
     bert ? add("sep", true, 102, "seperator") : add("eos", model == "t5", model == "t5" ? 1 : 2, "eos");  // sic
+    if (!bert || around["single"].size() != 3) return;
+    around["pair"] = around["single"];
+    around["pair"].push_back({{"Sequence", {{"id", "B"}, {"type_id", 1U}}}});
+    around["pair"].push_back({{"SpecialToken", {{"id", "sep"}, {"type_id", 1U}}}});
   }
 
   Json json;

@@ -54,7 +54,8 @@ using FileNames = std::set<std::filesystem::path>;
     return all;
   };
   for (const auto& module : names_in(folder / modules_file, Json::value_t::array, paths))
-    names.insert(module / "config.json");
+    names.insert({module / "config.json", (module / weights_file).lexically_normal()});
+  names.erase(weights_file);
   return names;
 }
 

@@ -10,6 +10,7 @@
 #include "../save_weights.hpp"
 #include "chat_files.hpp"
 #include "config_writer.hpp"
+#include "dense_modules.hpp"
 #include "links.hpp"
 #include "sentence_files.hpp"
 
@@ -65,6 +66,7 @@ namespace gatefold::detail {
   side_files.add(folder / "config.json", config.json().dump(2) + "\n");
   if (model.gives_logits) side_files.add(folder / "generation_config.json", generation.dump(2) + "\n");
   write_sentence_files(info.sentence_config, folder, side_files);
+  write_dense_modules(info, folder, side_files);
   write_chat_files(info.chat_config, folder, side_files);
   refuse_leftovers(folder, written);
   std::vector<std::filesystem::path> stale = shards_in(folder);

@@ -5,11 +5,13 @@
 #include <cstddef>
 #include <filesystem>
 #include <set>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "../../io/atomic_file.hpp"
+#include "../../module/model_info.hpp"
 #include "../config.hpp"
 
 namespace gatefold::detail {
@@ -37,7 +39,20 @@ struct SentenceModule {
   Config entry;
   std::string kind;  ///< the class, such as "Pooling"; empty unless it is one of sentence-transformers' own
   std::string file;  ///< its config.json, from the checkpoint's folder; empty if it has no folder of its own
+
+  [[nodiscard]] std::string weights_file() const { return file.substr(0, file.rfind('/') + 1) + "model.safetensors"; }
 };
+
+/// The values of a Dense module's tensor, whose entry is as dense_modules.hpp describes it.
+[[gnu::cold]] inline std::span<const float> dense_tensor(const Config& entry, const ModelInfo& info) {
+  const std::span all = info.sentence_weights ? *info.sentence_weights : std::span<const float>();
+  const std::size_t first = entry.size("first", 0, 0);
+  double count = 1;
+  for (const Token extent : entry.tokens("shape")) count *= extent;
+  if (entry.find("shape") == nullptr || static_cast<double>(first) + count > static_cast<double>(all.size()))
+    fail<FileError>(entry.subject(), " is missing");
+  return all.subspan(first, static_cast<std::size_t>(count));
+}
 
 /// Throws `FileError` for a path that could lead out of the checkpoint's folder on any system.
 [[gnu::cold]] inline std::string module_file(const Config& entry) {
@@ -80,7 +95,8 @@ struct SentenceModule {
   if (files.find(modules_file) == nullptr) return {usual_pooling_file};
   std::set<std::string> names;
   for (const SentenceModule& step : modules_of(files)) {
-    if (!step.file.empty() && (step.kind == "Pooling" || step.kind == "Normalize")) names.insert(step.file);
+    if (!step.file.empty() && (step.kind == "Pooling" || step.kind == "Normalize" || step.kind == "Dense"))
+      names.insert(step.file);
   }
   return names;
 }

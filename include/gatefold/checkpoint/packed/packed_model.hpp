@@ -94,6 +94,9 @@ class PackedModel {
             .start_token = static_cast<Token>(keys.size("start_token", 0, 0)),
             .trained_length = config.empty() ? 0 : trained_length_of({parse_json_object(config, file_.subject()), ""}),
             .sentence_config = keys.text("sentence_config", ""),
+            .sentence_weights = stored.contains("sentence_weights")
+                                    ? floats(file_.field(stored, "sentence_weights", Type::object))
+                                    : nullptr,
             .chat_config = keys.text("chat_config", "")};
   }
 
@@ -204,6 +207,15 @@ class PackedModel {
   }
 
  private:
+  [[nodiscard]] std::shared_ptr<const std::vector<float>> floats(const Json& entry) const {
+    const auto bytes = static_cast<std::size_t>(file_.number(entry, "bytes"));
+    const std::byte* stored = file_.extent(entry, bytes).get();
+    file_.verify(entry, true);
+    std::vector<float> values(bytes / sizeof(float));
+    std::copy_n(stored, values.size() * sizeof(float), std::as_writable_bytes(std::span(values)).begin());
+    return std::make_shared<const std::vector<float>>(std::move(values));
+  }
+
   [[nodiscard]] std::string text(const Json& object, std::string_view key) const {
     return file_.field(object, key, Type::string).get<std::string>();
   }

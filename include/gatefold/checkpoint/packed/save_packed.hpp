@@ -53,6 +53,8 @@ class PackedImage {
     for (const auto& [name, fact] : inventory.structure) header_["structure"][name] = fact;
     header_["settings"] = settings_of(inventory);
     header_["tokenizer"] = writer_.add(std::as_bytes(std::span(tokenizer)));
+    if (info.sentence_weights)
+      header_["info"]["sentence_weights"] = writer_.add(std::as_bytes(std::span(*info.sentence_weights)));
 
     std::set<const Parameter*> borders;
     for (const MoeLayer& moe : inventory.moe_layers) {

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <utility>
 
+#include "../../checkpoint/hf/config_writer.hpp"
 #include "../../nn/embedding_with.hpp"
 #include "../../nn/encoder.hpp"
 #include "../../nn/encoder_heads.hpp"
@@ -76,12 +77,30 @@ struct EncoderParts {
   AnyLayer layers;                  ///< a stack
   AnyLayer norm;                    ///< after that
   Activation head_activation;       ///< of a `MaskedLMHead`
+  AnyLayer classifier{};            ///< the head of a checkpoint that classifies
+  std::string classifier_type{};    ///< its C++ type, which is empty for any other checkpoint
 };
+
+/// Whether the config names a class of transformers that ends so, such as "ForSequenceClassification".
+inline bool has_architecture(const Config& keys, std::string_view ending) {
+  const Json* classes = keys.find("architectures");
+  return classes != nullptr && classes->is_array() && classes->size() == 1 && classes->front().is_string() &&
+         classes->front().get<std::string>().ends_with(ending);
+}
+
+/// How many labels a classifier has.
+inline std::size_t read_labels(const FamilyConfig& keys) {
+  const std::size_t named = keys.whole.object("id2label").json().size();
+  const std::size_t labels = named != 0 ? named : keys.whole.size("num_labels", 2);
+  limit_product(keys, "hidden_size", {labels, keys.size("hidden_size")}, 32);
+  return labels;
+}
 
 /// The layer that changes nothing.
 inline AnyLayer make_identity(std::size_t width) { return Identity<dynamic>{{}, Size<dynamic>(width)}; }
 
-/// An encoder whose head is that of `ModelHints::head_kind`. The family adds the names of the tensors.
+/// An encoder whose head is that of `ModelHints::head_kind`, or else the checkpoint's classifier. The family adds the
+/// names of the tensors.
 [[gnu::cold]] inline ModelDescription describe_encoder(const EncoderConfig& config, const EncoderParts& parts) {
   const auto with = [&]<class Head>(Head head) {
     Encoder<EmbeddingWith<Embedding<dynamic, dynamic>, Repeat<dynamic, AnyLayer>>, AnyLayer, AnyLayer, Head> model;
@@ -96,22 +115,34 @@ inline AnyLayer make_identity(std::size_t width) { return Identity<dynamic>{{}, 
   const bool tied = hints.may_tie && config.keys->flag("tie_word_embeddings", true);
   const bool predicts = hints.head_kind == "MaskedLMHead";
   if (predicts && !tied) fail<MismatchError>("head.tied is 1 in the type, but 0 in the checkpoint");
+  const bool classifies = !parts.classifier_type.empty() &&
+                          (hints.head_kind.empty() || hints.head_kind == "Classifier" || hints.head_kind == "Linear");
   const auto make = [&] {
+    if (classifies) return with(parts.classifier);
     if (hints.head_kind == "Pooler") return with(AnyLayer(Pooler<dynamic>{{}, {config.width, config.width}}));
     if (!predicts) return with(make_identity(config.width));
     MaskedLMHead<dynamic, dynamic> head(config.vocabulary, config.width, parts.head_activation);
     head.norm.epsilon = config.epsilon;
     return with(std::move(head));
   };
-  return {
-      .model = make(), .replaceable_part = predicts ? "" : "head", .type = config.type_text(parts.alias), .tied = tied};
+  std::string type = config.type_text(parts.alias);
+  if (classifies) type.insert(type.size() - 1, ", gatefold::" + parts.classifier_type);
+  return {.model = make(), .replaceable_part = predicts || classifies ? "" : "head", .type = type, .tied = tied};
 }
 
 /// Whether a config is that of a model without a head, such as `BertModel`.
 inline bool is_bare_encoder(const Config& keys) {
-  const Json* classes = keys.find("architectures");
-  return classes == nullptr || (classes->is_array() && classes->size() == 1 && classes->front().is_string() &&
-                                classes->front().get<std::string>().ends_with("Model"));
+  return keys.find("architectures") == nullptr || has_architecture(keys, "Model");
+}
+
+/// Names the class of transformers that has the model's head, such as "BertForMaskedLM".
+[[gnu::cold]] inline void write_encoder_class(ConfigWriter& out, std::string_view stem) {
+  const std::string_view head = out.kind("head");
+  const char* ending = head == "MaskedLMHead" ? "ForMaskedLM" : "Model";
+  if (head == "Classifier") ending = "ForSequenceClassification";
+  if (head == "Linear" && has_architecture({out.config, ""}, "ForTokenClassification"))
+    ending = "ForTokenClassification";
+  out.config["architectures"] = Json::array({detail::concat(stem, ending)});
 }
 
 /// The keys that `EncoderConfig` reads, from a GGUF file.

@@ -23,13 +23,20 @@ struct FeedForward {
   [[nodiscard]] bool has_adapter() const {
     return gate.adapter != nullptr || up.adapter != nullptr || down.adapter != nullptr;
   }
+
+  /// The same, where a `Lora` of any row of the pass counts too.
+  [[nodiscard]] bool has_adapter(const Pass& pass) const {
+    const detail::PassState& state = detail::state_of(pass);
+    return has_adapter() || state.has_lora_for(gate.matrix) || state.has_lora_for(up.matrix) ||
+           state.has_lora_for(down.matrix);
+  }
 };
 
 /// Runs a network on all threads. Throws `MismatchError` if shapes disagree.
 void feed_forward(RowSpan<const float> x, const FeedForward& network, RowSpan<float> out, Pass pass);
 
 /// Runs the network of each group's expert on that group's rows, all in one step. The networks have the same sizes, and
-/// no adapters.
+/// no adapters in this pass.
 void feed_forward(RowSpan<const float> x, std::span<const ExpertGroup> groups,
                   FunctionRef<FeedForward(std::size_t expert)> network_of, RowSpan<float> out, Pass pass);
 
@@ -40,7 +47,7 @@ void plan_feed_forward(Plan& plan, const FeedForward& network, std::size_t exper
 
 namespace detail {
 
-inline Network checked_network(const FeedForward& network, std::size_t width, std::size_t hidden) {
+inline Network checked_network(const FeedForward& network, std::size_t width, std::size_t hidden, const Pass& pass) {
   const bool gated = network.gate.matrix != nullptr;
   const auto fits = [](const LinearRef& map, std::size_t in, std::size_t out) {
     return map.inputs() == in && map.outputs() == out;
@@ -50,7 +57,7 @@ inline Network checked_network(const FeedForward& network, std::size_t width, st
     fail<MismatchError>("a feed-forward network's matrices must go from the width ", width, " to ", hidden,
                         " and back");
   }
-  if (network.has_adapter()) fail<UnsupportedError>("networks with adapters cannot run in one step");
+  if (network.has_adapter(pass)) fail<UnsupportedError>("networks with adapters cannot run in one step");
   return {gated ? network.gate.packed() : PackedMatrix(), network.up.packed(), network.down.packed(),
           network.activation.kernel(gated)};
 }
@@ -60,8 +67,8 @@ inline Network checked_network(const FeedForward& network, std::size_t width, st
 GATEFOLD_INLINE void feed_forward(RowSpan<const float> x, const FeedForward& network, RowSpan<float> out, Pass pass) {
   const std::size_t hidden = network.up.outputs();
   detail::check_rows_are("a feed-forward network's output", out, checked_rows(x, out), x.width);
-  if (!network.has_adapter()) {
-    const detail::NetworkJob job{detail::checked_network(network, x.width, hidden), nullptr, 0, x.rows};
+  if (!network.has_adapter(pass)) {
+    const detail::NetworkJob job{detail::checked_network(network, x.width, hidden, pass), nullptr, 0, x.rows};
     return detail::run_networks(detail::state_of(pass).work, x.data, x.rows, {&job, 1}, out.data);
   }
   const RowSpan<float> values(pass.take<float>(x.rows * hidden).data(), x.rows, hidden);
@@ -83,7 +90,7 @@ GATEFOLD_INLINE void feed_forward(RowSpan<const float> x, std::span<const Expert
     if (rows.empty() || rows.back() >= x.rows || first + rows.size() > out.rows ||
         (at > 0 && first < jobs[at - 1].first))
       fail<InputError>("the group of expert ", expert, " does not fit the rows, or is out of order");
-    jobs[at++] = {detail::checked_network(network, x.width, hidden), rows.data(), first, rows.size(),
+    jobs[at++] = {detail::checked_network(network, x.width, hidden, pass), rows.data(), first, rows.size(),
                   detail::state_of(pass).work.node_of_expert(expert)};
   }
   detail::run_networks(detail::state_of(pass).work, x.data, x.rows, jobs, out.data);
@@ -94,7 +101,7 @@ GATEFOLD_INLINE void plan_feed_forward(Plan& plan, const FeedForward& network, s
   plan.take<detail::NetworkJob>(experts);
   plan.take<std::byte>(detail::feed_forward_scratch(plan.rows(), plan.rows() * top_k, experts, network.up.inputs(),
                                                     hidden, plan.threads()));
-  if (network.has_adapter()) plan.take_rows(2 * detail::round_up(hidden, 16));
+  if (network.has_adapter() || plan.has_loras()) plan.take_rows(2 * detail::round_up(hidden, 16));
 }
 
 #endif

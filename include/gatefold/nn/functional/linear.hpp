@@ -14,6 +14,7 @@
 #include "../../module/matrix.hpp"
 #include "../../module/pass.hpp"
 #include "../../module/plan.hpp"
+#include "lora.hpp"
 
 namespace gatefold {
 
@@ -57,6 +58,7 @@ GATEFOLD_INLINE void linear(RowSpan<const float> x, std::initializer_list<Linear
       detail::multiply_all(detail::state_of(pass).work, x.data, x.rows, {projections, std::exchange(count, 0)});
   }
   for (const auto& [map, out] : outputs) {
+    detail::add_loras(detail::state_of(pass), *map.matrix, {x.data, x.width}, {out.data, out.width}, x.rows);
     if (map.adapter != nullptr) map.adapter->add({x.data, {x.rows, x.width}}, {out.data, {out.rows, out.width}}, pass);
   }
 }
@@ -75,6 +77,10 @@ GATEFOLD_INLINE void linear_per_head(RowSpan<const float> x, std::size_t heads,
   if (heads == 0) return;
   detail::multiply_heads(detail::state_of(pass).work, [&](std::size_t head) { return map_of(head).packed(); }, heads,
                          checked_rows(x, out), {x.data, x.width / heads}, {out.data, out.width / heads});
+  for (std::size_t head = 0; head < heads && detail::state_of(pass).lora != nullptr; ++head) {
+    detail::add_loras(detail::state_of(pass), *map_of(head).matrix, {x.data + head * (x.width / heads), x.width},
+                      {out.data + head * (out.width / heads), out.width}, x.rows);
+  }
 }
 
 GATEFOLD_INLINE void look_up_rows(std::span<const Token> tokens, const LinearRef& table, RowSpan<float> out,

@@ -5,6 +5,8 @@
 #include <optional>
 #include <string>
 
+#include "../../checkpoint/tool_syntax.hpp"
+
 namespace gatefold {
 
 /// One turn of a conversation.
@@ -27,6 +29,17 @@ struct TemplateOptions {
   std::string variables{};                          ///< a JSON object, such as `{"enable_thinking": false}`
   std::optional<std::chrono::local_seconds> now{};  ///< for templates that write the date; by default the local time
   bool add_generation_prompt = true;                ///< whether to end with the opening of the assistant's turn
+
+  /// How the model calls a tool; by default that is told from the template. If you set it, the template may ignore
+  /// `tools`, which a message must then describe.
+  std::optional<ToolSyntax> tool_syntax{};
+};
+
+/// A model's call of a tool.
+struct ToolCall {
+  std::string name;       ///< one of `TemplateOptions::tools`
+  std::string arguments;  ///< a JSON object; it is sure to fit the tool's schema only if `ToolChoice` asked for a call
+  std::string id{};       ///< by which `tool_result` refers to it
 };
 
 }  // namespace gatefold

@@ -5,6 +5,7 @@
 #include <chrono>
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <set>
 #include <span>
 #include <string>
@@ -14,6 +15,7 @@
 
 #include "../../checkpoint/config.hpp"
 #include "../../core/function_ref.hpp"
+#include "../../models/families.hpp"
 #include "../jinja/template.hpp"
 #include "../tokenizer/typed_ranges.hpp"
 #include "message.hpp"
@@ -69,6 +71,10 @@ class ChatRenderer {
     if (source.empty() && templates.find("tool_use") != nullptr)
       for_tools_ = std::make_unique<jinja::Template>(templates.text("tool_use", ""), "the chat template tool_use");
     has_channels_ = own.find("<|channel|>") != std::string::npos;
+    const std::string with_tools = for_tools_ ? templates.text("tool_use", "") : own;
+    for (const ToolSyntax& syntax : known_tool_syntaxes) {
+      if (!tool_syntax_ && with_tools.find(syntax.found_by) != std::string::npos) tool_syntax_ = syntax;
+    }
   }
 
   [[gnu::cold]] TypedText render(std::span<const Message> messages, const TemplateOptions& options,
@@ -83,7 +89,7 @@ class ChatRenderer {
         return false;
       }
     };
-    refuse_lost_tools(messages, options, gives_same_prompt);
+    if (!options.tool_syntax) refuse_lost_tools(messages, options, gives_same_prompt);
     if (is_checkpoints_) refuse_lost_roles(messages, options, gives_same_prompt);  // your own may pick its messages
     TypedText prompt;
     for (const char32_t character : text) {
@@ -97,6 +103,7 @@ class ChatRenderer {
   }
 
   bool has_channels() const { return has_channels_; }
+  const std::optional<ToolSyntax>& tool_syntax() const { return tool_syntax_; }
 
  private:
   using PromptTest = FunctionRef<bool(std::span<const Message>, const TemplateOptions&)>;
@@ -114,9 +121,8 @@ class ChatRenderer {
         if (message.role == role) message.content = concat("?", message.content, "?");
       }
       if (gives_same_prompt(changed, options))
-        fail<UnsupportedError>(
-            "the chat template has no place for a message with the role ", excerpt(role),
-            role == "tool" ? "; some have one only after a message with tool_calls in its fields" : "");
+        fail<UnsupportedError>("the chat template has no place for a message with the role ", excerpt(role),
+                               role == "tool" ? "; some have one only after a message with a call" : "");
     }
   }
 
@@ -124,7 +130,10 @@ class ChatRenderer {
                                               PromptTest gives_same_prompt) {
     if (read_argument(std::exchange(options.tools, {}), jinja::Type::list, "the tools", 0).items().empty()) return;
     if (gives_same_prompt(messages, options))
-      fail<UnsupportedError>("the chat template has no place for tools, so the model would not learn of them");
+      fail<UnsupportedError>(
+          "the chat template has no place for tools, so the model would not learn of them; if a message describes "
+          "them, ",
+          "set TemplateOptions::tool_syntax");
   }
 
   [[gnu::cold]] jinja::Value variables(std::span<const Message> messages, const TemplateOptions& options) const {
@@ -155,6 +164,7 @@ class ChatRenderer {
   std::unique_ptr<const jinja::Template> plain_;
   std::unique_ptr<const jinja::Template> for_tools_;
   bool has_channels_ = false;
+  std::optional<ToolSyntax> tool_syntax_;
   bool is_checkpoints_;
 };
 

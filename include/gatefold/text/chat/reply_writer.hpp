@@ -3,35 +3,45 @@
 
 #include <cstddef>
 #include <limits>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
+#include "../../core/digest.hpp"
 #include "../../core/finite.hpp"
-#include "../chat_template.hpp"
-#include "reply.hpp"
+#include "../answer.hpp"
+#include "../engine/job_setup.hpp"
+#include "../tools/call_splitter.hpp"
+#include "../tools/filter_cache.hpp"
 #include "reply_splitter.hpp"
+#include "reply_turn.hpp"
 
 namespace gatefold::detail {
 
-/// Generate with its `options`, `push` each token, and `finish`. The tokenizer must outlive it.
+/// Generate with its `options`, `push` each token, and `finish`. The template's options must outlive it.
 class ReplyWriter {
  public:
-  [[gnu::cold]] ReplyWriter(const Tokenizer& tokenizer, const ChatFormat& format, const TypedText& prompt,
-                            const ModelInfo& info, GenerateOptions options, ReplyCallback on_text = {})
-      : tokenizer_(tokenizer),
+  [[gnu::cold]] ReplyWriter(const JobSetup& setup, const TypedText& prompt, const TemplateOptions& template_options,
+                            GenerateOptions options, ReplyCallback on_text, std::string_view cache_group)
+      : tokenizer_(*setup.tokenizer),
+        format_(*setup.format),
+        template_options_(template_options),
         options_(std::move(options)),
         on_text_(std::move(on_text)),
         filter_(std::exchange(options_.filter, nullptr)),
-        ends_(options_.end_tokens ? *options_.end_tokens : turn_ends(format, tokenizer, info.end_tokens)),
-        stops_(stop_strings_for(info, std::exchange(options_.stop_strings, {}))),
-        splitter_(prompt, format.has_channels, filter_ != nullptr),
-        stream_(tokenizer, {}, {.skip_special_tokens = false}),
+        stops_(stop_strings_for(*setup.info, std::exchange(options_.stop_strings, {}))),
+        splitter_(prompt, format_.has_channels, filter_ != nullptr),
+        stream_(tokenizer_, {}, {.skip_special_tokens = false}),
         may_open_reasoning_(splitter_.undecided()) {
-    options_.sampling = recommended_sampling(info, options_.sampling);
+    if (template_options.tool_syntax) format_.tool_syntax = template_options.tool_syntax;
+    ends_ = options_.end_tokens ? *options_.end_tokens : turn_ends(format_, tokenizer_, setup.info->end_tokens);
+    options_.sampling = recommended_sampling(*setup.info, options_.sampling);
     options_.end_tokens = ends_;
+    digest_.add(prompt.text);
+    expect_calls(cache_group);
     if (filter_)
       options_.filter = [this](std::span<float> logits, std::span<const Token> made) { filter(logits, made); };
   }
@@ -51,6 +61,7 @@ class ReplyWriter {
   [[gnu::cold]] Reply finish(Generation made) {
     split(stream_.finish());
     splitter_.finish([this](std::string_view text, ReplyPart part) { sort_out(text, part); });
+    split_calls("", true);
     give(stops_.finish(), ReplyPart::answer);
     reply_.tokens = std::move(made.tokens);
     reply_.log_probabilities = std::move(made.log_probabilities);
@@ -58,10 +69,39 @@ class ReplyWriter {
     reply_.accepted_tokens = made.accepted_tokens;
     reply_.finish = stops_.found() ? Finish::stop_string : made.finish;
     reply_.recipient = splitter_.recipient();
+    if (calls_) {
+      reply_.calls = std::move(calls_->calls);
+      reply_.malformed_calls = std::move(calls_->malformed);
+    }
+    for (ToolCall& call : reply_.calls) {
+      digest_.add(call.name);
+      if (call.id.empty()) call.id = call_id(digest_.value());
+    }
+    reply_.message = turn_of(reply_, written_, format_, template_options_);
+    reply_.message.control_tokens = wrote_control_tokens(reply_, reply_.message, tokenizer_);
     return std::move(reply_);
   }
 
  private:
+  [[gnu::cold]] void expect_calls(std::string_view cache_group) {
+    std::vector<Tool> tools = read_tools(template_options_.tools);
+    if (tools.empty()) return refuse_tool_choice(options_);
+    const ToolChoice& choice = options_.tool_choice;
+    const bool enforced = choice.required || !choice.name.empty();
+    if (enforced && filter_) fail<InputError>("a reply cannot have both a filter and a tool_choice");
+    if (enforced && !format_.tool_syntax)
+      fail<UnsupportedError>(
+          "the chat template has no known syntax for tool calls; TemplateOptions::tool_syntax can give it");
+    if (!format_.tool_syntax) return;
+    const ToolSyntax syntax = *format_.tool_syntax;
+    check_syntax(syntax);
+    if (enforced)
+      (format_.has_channels ? options_.filter : filter_) =
+          format_.call_filters->get(concat(cache_group.size(), " ", cache_group, template_options_.tools), syntax,
+                                    tools, choice, tokenizer_, ends_, format_.has_channels);
+    calls_.emplace(syntax, std::move(tools));
+  }
+
   void filter(std::span<float> logits, std::span<const Token> generated) {
     if (may_open_reasoning_ && generated.empty()) return filter_first(logits);
     unfiltered_ = !splitter_.answering();
@@ -91,21 +131,44 @@ class ReplyWriter {
   void sort_out(std::string_view text, ReplyPart part) {
     if (part == ReplyPart::reasoning) return give(text, part);
     // A token that closes the reasoning may have more text, which the filter would never see.
-    if (!unfiltered_) give(stops_.push(text), part);
+    if (!unfiltered_) split_calls(text, false);
+  }
+
+  void split_calls(std::string_view text, bool last) {
+    written_ += text;
+    const auto sink = [this](std::string_view piece, ReplyPart part) {
+      if (!stops_.found()) part == ReplyPart::answer ? give(stops_.push(piece), part) : give(piece, part);
+    };
+    if (!calls_) return sink(text, ReplyPart::answer);
+    // gpt-oss's header has several spellings. Its syntax has one of them.
+    constexpr std::string_view functions = "functions.";
+    if (const std::string& to = splitter_.recipient(); to.starts_with(functions) && !std::exchange(addressed_, true)) {
+      const ToolSyntax& syntax = calls_->syntax();
+      const std::string_view header = syntax.call.substr(0, syntax.call.rfind('$'));
+      calls_->push(concat(syntax.open, replace_all(header, "$name", to.substr(functions.size()))), false, sink);
+    }
+    calls_->push(text, last, sink);
   }
 
   void give(std::string_view text, ReplyPart part) {
-    (part == ReplyPart::answer ? reply_.text : reply_.reasoning) += text;
+    if (part == ReplyPart::answer) reply_.text += text;
+    if (part == ReplyPart::reasoning) reply_.reasoning += text;
     if (on_text_ && goes_on_ && !text.empty()) goes_on_ = on_text_(text, part);
   }
 
   const Tokenizer& tokenizer_;
+  ChatFormat format_;
+  const TemplateOptions& template_options_;
   GenerateOptions options_;
   ReplyCallback on_text_;
   LogitFilter filter_;
   std::vector<Token> ends_;
   StopStrings stops_;
   ReplySplitter splitter_;
+  std::optional<CallSplitter> calls_;  // if there are tools
+  bool addressed_ = false;             // whether that has had the header of a call on a channel
+  std::string written_;                // the answer with its calls
+  Digest digest_;                      // of the prompt, from which calls get their ids
   TextStream stream_;
   bool may_open_reasoning_;
   bool unfiltered_ = false;  // whether the filter was kept from the latest token

@@ -1,204 +1,276 @@
-// Compiles a JSON Schema into an automaton that accepts only JSON that is valid under it.
+// Compiles a JSON Schema into a grammar that allows only values that are valid under it.
 #pragma once
 
 #include <algorithm>
-#include <cmath>
+#include <bit>
 #include <cstddef>
 #include <map>
 #include <set>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
-#include "../jinja/access.hpp"
-#include "../jinja/print.hpp"
-#include "../jinja/read_json.hpp"
+#include "alternatives.hpp"
 #include "json_grammar.hpp"
 
 namespace gatefold::detail::schema {
 
-/// It reads a schema into a template's values, since those keep the order of `properties`.
+/// How a tool's arguments are written, if not as a JSON object: `before` key `between` value `after`.
+struct ArgumentForm {
+  std::string_view before;
+  std::string_view between;
+  std::string_view after;
+  std::string_view separator;
+  bool raw_strings;  ///< whether a value that is a string has no quotes
+};
+
+/// Its functions give the first node of a part, and throw `InputError` or `UnsupportedError`.
 class Compiler {
-  using Type = jinja::Type;
-  using Value = jinja::Value;
-
  public:
-  explicit Compiler(JsonGrammar& grammar) : grammar_(&grammar) {}
+  /// A longer limit counts as this one, since each character or item is a state.
+  static constexpr std::size_t max_count = 50'000;
+  static constexpr std::size_t max_pattern_length = 2'500;
 
-  /// Returns the first node. Throws `InputError` or `UnsupportedError`.
-  [[gnu::cold]] NodeId compile(std::string_view text) {
-    const NodeId start = value(jinja::read_value(text, "the schema"), "#");
-    if (start == dead) fail<InputError>("the schema allows no value");
-    return grammar_->after_blank(start);  // for many tokenizers a text opens with a blank
+  explicit Compiler(JsonGrammar& grammar) : grammar_(grammar) {}
+
+  NodeId compile(const Schema& root) { return completed(value({&root})); }
+
+  /// The same for its objects alone.
+  [[gnu::cold]] NodeId compile_object(const Schema& root) {
+    const NodeId start = grammar_.add();
+    for (Alternative& one : alternatives_.of({&root})) {
+      one.types &= Types::object;
+      add_alternative(start, one, {&root}, {});
+    }
+    return completed(start);
+  }
+
+  /// The same, written as a tool's arguments.
+  [[gnu::cold]] NodeId compile_arguments(const Schema& root, const ArgumentForm& form) {
+    const NodeId start = grammar_.add();
+    for (Alternative& one : alternatives_.of({&root})) {
+      one.types &= Types::object;
+      if (one.types == 0) continue;
+      if (one.choices != nullptr) refuse_keyword(one.path(), "enum", " for all arguments at once");
+      alternatives_.keep_apart(one);
+      grammar_.move(start, done, properties(one, &form));
+    }
+    return completed(start);
   }
 
  private:
-  struct Property {
-    std::string key;  // as JSON, with its colon
-    NodeId value;
-    bool required;
-  };
-
-  [[gnu::noinline]] static std::string json_of(const Value& value) { return jinja::to_utf8(jinja::Printer()(value)); }
-
-  [[noreturn]] static void refuse(const std::string& path, std::string_view keyword, const Value& found,
-                                  std::string_view expected) {
-    fail<InputError>("the schema at ", excerpt(path), ": ", keyword, " is ", excerpt(json_of(found), 80), "; expected ",
-                     expected);
+  [[gnu::cold]] NodeId completed(NodeId start) {
+    while (!open_.empty()) {
+      const auto [node, schemas] = std::move(open_.back());
+      open_.pop_back();
+      for (Alternative& one : alternatives_.of(schemas)) add_alternative(node, one, schemas, {});
+    }
+    return start;
   }
 
-  /// The keyword's list or mapping, which is empty if the keyword is missing.
-  [[gnu::cold]] static Value container(const Value& schema, const std::string& path, std::string_view keyword,
-                                       Type type) {
-    const Value* found = schema.find(keyword);
-    if (found == nullptr) return Value(jinja::Values(), type);
-    if (!found->is(type)) refuse(path, keyword, *found, type == Type::list ? "an array" : "an object");
-    return *found;
+  /// It is filled in later, so a schema may contain itself.
+  [[gnu::cold]] NodeId value(Schemas schemas) {
+    std::set<const Schema*> seen;
+    std::erase_if(schemas, [&](const Schema* schema) { return !seen.insert(schema).second; });
+    const auto [entry, is_new] = values_.try_emplace(schemas);
+    if (is_new) open_.emplace_back(entry->second = grammar_.add(), std::move(schemas));
+    return entry->second;
   }
 
-  [[gnu::cold]] static void check_keywords(const Value& schema, const std::string& path) {
-    for (std::size_t i = 0; i < schema.items().size(); i += 2) {
-      const std::string keyword = jinja::to_utf8(schema.items()[i].text());
-      if (jinja::is_one_of(keyword, {"type", "enum", "properties", "required", "additionalProperties", "items"}))
-        continue;
-      // These have no bearing on what is valid.
-      if (jinja::is_one_of(keyword, {"title", "description", "default", "examples", "$schema", "$id", "$comment"}))
-        continue;
-      fail<UnsupportedError>(
-          "the schema at ", excerpt(path), ": the keyword ", excerpt(keyword),
-          " is not implemented; there are type, enum, properties, required, additionalProperties and items");
+  /// With an `ending`, that follows the value, and strings are written as they are.
+  [[gnu::cold]] void add_alternative(NodeId node, Alternative& one, const Schemas& schemas, std::string_view ending) {
+    const NodeId next = grammar_.marks(ending);
+    if (one.choices != nullptr) {
+      for (const Value& choice : *one.choices) {
+        if ((type_of(choice) & one.types) == 0 || !validator_.is_valid(choice, schemas)) continue;
+        const bool raw = !ending.empty() && choice.is(Type::string);
+        grammar_.move(node, done, raw ? grammar_.raw_constant(choice.text(), ending) : grammar_.constant(choice, next));
+      }
+      return;
+    }
+    alternatives_.keep_apart(one);
+    const unsigned types = one.written_types();
+    if (types == Types::all && one.hinted_types == 0 && ending.empty())
+      return void(grammar_.move(node, grammar_.any_value(), next));
+    if ((types & Types::null) != 0) grammar_.move(node, grammar_.constant(Value::none()), next);
+    for (const bool truth : {false, true}) {
+      if ((types & Types::boolean) != 0) grammar_.move(node, grammar_.constant(Value::of(truth)), next);
+    }
+    if ((types & Types::number) != 0) grammar_.move(node, number(one.number, (types & Types::fraction) == 0), next);
+    if ((types & Types::string) != 0) grammar_.move(node, string(one, ending), done);
+    if ((types & Types::array) != 0) grammar_.move(node, grammar_.enclosed("[]", items(one)), next);
+    if ((types & Types::object) != 0) grammar_.move(node, grammar_.enclosed("{}", properties(one, nullptr)), next);
+  }
+
+  [[gnu::cold]] NodeId number(const NumberRule& rule, bool integers) {
+    NodeId& known = scalars_[concat(integers ? "integer " : "number ", rule.least, " ", rule.most, " ",
+                                    rule.least_integer, " ", rule.most_integer, " ", rule.multiple_of)];
+    if (known == dead) known = grammar_.texts(numbers_of(rule, integers), false);
+    return known;
+  }
+
+  static Count limited(Count count, std::size_t limit) {
+    return {count.least, count.most == unbounded ? unbounded : std::min(count.most, std::max(count.least, limit))};
+  }
+
+  [[gnu::cold]] Dfa texts_of(const Alternative& one, bool raw) {
+    const Count length = limited(one.length, one.patterns.empty() && !raw ? max_count : max_pattern_length);
+    try {
+      Dfa all = Dfa::of_length(0, unbounded);
+      for (const Dfa* pattern : one.patterns) (all = all & *pattern).trim();
+      all = all & Dfa::of_length(length.least, length.most);
+      validator_.spend(all.states.size());
+      return all;
+    } catch (const InputError& error) {
+      fail<InputError>("the schema at ", excerpt(one.path()), ": with its patterns and lengths together, ",
+                       error.what());
     }
   }
 
-  /// The names that `type` gives, each between blanks. Without it, `properties` and `items` say what is meant.
-  [[gnu::cold]] static std::string types_of(const Value& schema, const std::string& path) {
-    constexpr std::string_view all = " object array string number integer boolean null ";
-    const Value* type = schema.find("type");
-    if (type == nullptr) {
-      if (schema.find("enum") != nullptr) return std::string(all);
-      if (schema.find("properties") != nullptr || schema.find("required") != nullptr) return " object ";
-      return std::string(schema.find("items") != nullptr ? " array " : all);
+  [[gnu::cold]] NodeId string(const Alternative& one, std::string_view ending) {
+    std::string key = concat("string ", one.length.least, " ", one.length.most, " ", ending);
+    for (const Dfa* pattern : one.patterns) key += concat(" ", std::bit_cast<std::uintptr_t>(pattern));
+    NodeId& known = scalars_[key];
+    if (known != dead) return known;
+    const Dfa texts = texts_of(one, !ending.empty() || grammar_.has_raw_strings());
+    return known = ending.empty() ? grammar_.string(texts) : grammar_.raw_string(texts, ending);
+  }
+
+  [[gnu::cold]] NodeId items(const Alternative& one) {
+    std::size_t alike = 0;
+    for (const Schema* member : one.members) alike = std::max(alike, member->prefix_items.size());
+    if (one.unique_items && one.items.most > 1) return unique_items(one, alike);
+    return grammar_.list([&](std::size_t index) { return value(one.item(index)); }, alike,
+                         limited(one.items, max_count), grammar_.comma);
+  }
+
+  /// An automaton cannot remember earlier items, but it can allow each of some choices once, in their order.
+  [[gnu::cold]] NodeId unique_items(const Alternative& one, std::size_t alike) {
+    const Schemas item = one.item(0);
+    std::vector<Member> all;
+    std::set<std::string> seen;
+    bool possible = alike == 0 && one.items.least <= 1;
+    for (const Alternative& way : alternatives_.of(item)) {
+      possible = possible && way.choices != nullptr;
+      for (std::size_t at = 0; possible && at < way.choices->size(); ++at) {
+        const Value& choice = (*way.choices)[at];
+        if (validator_.is_valid(choice, item) && seen.insert(canonical_text(choice)).second)
+          all.push_back({grammar_.constant(choice), false});
+      }
     }
-    std::string types;
-    for (const Value& name : type->is_array() ? type->items() : jinja::Values{*type}) {
-      const std::string word = concat(" ", jinja::to_utf8(name.text()), " ");
-      if (word.find(' ', 1) + 1 != word.size() || all.find(word) == std::string_view::npos)
-        refuse(path, "type", *type, concat("one or more of", all.substr(0, all.size() - 1)));
-      types += word;
+    if (!possible || all.size() > one.items.most)
+      refuse_keyword(one.path(), "uniqueItems", ", unless the items are of an enum and their number is free");
+    return grammar_.members(all, grammar_.comma, one.items.least == 0);
+  }
+
+  /// What follows the key of an argument.
+  [[gnu::cold]] NodeId argument(const Schemas& schemas, const ArgumentForm& form) {
+    if (!form.raw_strings)
+      return grammar_.marks(form.between, grammar_.then(value(schemas), grammar_.marks(form.after)));
+    const NodeId node = grammar_.add();
+    for (Alternative& one : alternatives_.of(schemas)) add_alternative(node, one, schemas, form.after);
+    return grammar_.marks(form.between, node);
+  }
+
+  /// Beyond ASCII, a pattern that fails here may match in another dialect, and its schema would then apply.
+  [[gnu::cold]] static void check_matches_are_sure(const Alternative& one, const Text& key) {
+    if (std::ranges::all_of(key, [](char32_t code) { return code < 128; })) return;
+    for (const Schema* member : one.members) {
+      for (const auto& [pattern, own] : member->pattern_properties) {
+        if (!pattern->matches(codes_of(key)))
+          refuse_keyword(one.path(), "patternProperties", " beside a named key that is not ASCII");
+      }
     }
-    return types;
   }
 
-  /// Gives `dead` if no value is valid.
-  [[gnu::cold]] NodeId value(const Value& schema, const std::string& path) {
-    if (schema.is(Type::boolean)) return schema.truth() ? grammar_->anything : dead;
-    if (!schema.is(Type::mapping)) refuse(path, "it", schema, "an object or a boolean");
-    check_keywords(schema, path);
-    const std::string types = types_of(schema, path);
-    const auto if_allowed = [&](std::string_view type, NodeId node) {
-      return types.find(type) != std::string::npos ? node : dead;
-    };
-    const NodeId start = grammar_->one_of(
-        {if_allowed("object", object(schema, path)),
-         if_allowed("array", grammar_->array_of(inner(schema, path, "items"))), if_allowed("string", grammar_->string),
-         if_allowed("number", grammar_->number), if_allowed("integer", grammar_->integer),
-         if_allowed("boolean", grammar_->boolean), if_allowed("null", grammar_->null)});
-    return schema.find("enum") != nullptr ? enumeration(schema, path) : start;
-  }
-
-  NodeId inner(const Value& schema, const std::string& path, std::string_view keyword) {
-    const Value* found = schema.find(keyword);
-    return found != nullptr ? value(*found, concat(path, "/", keyword)) : grammar_->anything;
-  }
-
-  [[gnu::cold]] NodeId enumeration(const Value& schema, const std::string& path) {
-    const Value choices = container(schema, path, "enum", Type::list);
-    const NodeId start = grammar_->add();
-    for (const Value& choice : choices.items()) {
-      if (is_valid(choice, schema, false)) grammar_->add_word(start, json_of(choice), done);
+  /// Those of an enum in `propertyNames`, if any number of them may come. Written like named keys, none comes twice.
+  [[gnu::cold]] std::vector<Text> listed_keys(const Alternative& one) {
+    std::set<Text> seen;
+    std::vector<Text> keys;
+    for (const Alternative& name : alternatives_.of(one.property_names)) {
+      if (name.choices == nullptr) return {};
+      for (const Value& key : *name.choices) {
+        if (key.is(Type::string) && seen.insert(key.text()).second) keys.push_back(key.text());
+      }
     }
-    return grammar_->one_of({start});
-  }
-
-  /// For the choices of an enum, which must also fit the keywords beside it. The schema has been checked.
-  [[gnu::cold]] bool is_valid(const Value& choice, const Value& schema, bool with_enum = true) {
-    budget_.spend(jinja::Budget::step + schema.weight());
-    if (schema.is(Type::boolean)) return schema.truth();
-    if (const Value* all = schema.find("enum"); with_enum && all != nullptr && !is_among(choice, *all)) return false;
-    if (schema.find("type") != nullptr && !has_type(choice, types_of(schema, ""))) return false;
-    if (const Value* items = schema.find("items"); items != nullptr && choice.is_array())
-      return std::ranges::all_of(choice.items(), [&](const Value& item) { return is_valid(item, *items); });
-    if (!choice.is(Type::mapping)) return true;
-    const Value properties = container(schema, "", "properties", Type::mapping);
-    for (std::size_t i = 0; i < choice.items().size(); i += 2) {
-      const Value* own = jinja::look_up(properties, choice.items()[i], budget_);
-      if (own == nullptr) own = schema.find("additionalProperties");
-      if (own != nullptr && !is_valid(choice.items()[i + 1], *own)) return false;
-    }
-    const Value required = container(schema, "", "required", Type::list);
-    return std::ranges::all_of(required.items(),
-                               [&](const Value& key) { return jinja::contains(choice, key, budget_); });
-  }
-
-  [[gnu::cold]] bool is_among(const Value& choice, const Value& choices) {
-    const auto [entry, is_new] = texts_of_enums_.try_emplace(&choices);
-    for (std::size_t i = 0; is_new && i < choices.items().size(); ++i)
-      entry->second.insert(json_of(choices.items()[i]));
-    const std::string text = json_of(choice);
-    budget_.spend(text.size());
-    return entry->second.contains(text);
-  }
-
-  static bool has_type(const Value& choice, std::string_view types) {
-    const auto has = [&](std::string_view type) { return types.find(type) != std::string_view::npos; };
-    if (choice.is(Type::boolean)) return has("boolean");
-    if (choice.is_number()) return has("number") || (has("integer") && choice.number() == std::floor(choice.number()));
-    if (choice.is(Type::string)) return has("string");
-    if (choice.is(Type::none)) return has("null");
-    return has(choice.is_array() ? "array" : "object");
+    return keys.size() <= one.properties.most ? keys : std::vector<Text>();
   }
 
   /// The keys that the schema names, in its order. Only if it names none are there others.
-  [[gnu::cold]] NodeId object(const Value& schema, const std::string& path) {
-    const NodeId other = inner(schema, path, "additionalProperties");
-    const Value described = container(schema, path, "properties", Type::mapping);
-    const Value listed = container(schema, path, "required", Type::list);
-    std::set<jinja::TextView> required;  // those that are not among the properties yet
-    for (const Value& key : listed.items()) {
-      if (!key.is(Type::string)) refuse(path, "required", listed, "an array of strings");
-      required.insert(key.text());
+  [[gnu::cold]] NodeId properties(const Alternative& one, const ArgumentForm* form) {
+    const NodeId separator = form != nullptr ? grammar_.marks(form->separator) : grammar_.comma;
+    std::vector<Text> keys = one.written_keys();
+    if (keys.empty() && !one.names_keys) keys = listed_keys(one);
+    if (keys.empty() && !one.names_keys) return free_properties(one, form, separator);
+    const std::set<jinja::TextView> required(one.required.begin(), one.required.end());
+    if (one.properties.least > std::max<std::size_t>(required.size(), 1))
+      refuse_keyword(one.path(), "minProperties", " beyond the required keys");
+    if (one.properties.most < keys.size())
+      refuse_keyword(one.path(), "maxProperties", " below the number of named keys");
+    std::vector<Member> all;
+    for (const Text& key : keys) {
+      check_matches_are_sure(one, key);
+      NodeId part = dead;
+      if (validator_.is_valid(Value(key), one.property_names)) {
+        part = form != nullptr ? grammar_.marks(form->before,
+                                                grammar_.word(jinja::to_utf8(key), argument(one.property(key), *form)))
+                               : grammar_.key(key, grammar_.then(value(one.property(key)), done));
+      }
+      all.push_back({part, required.contains(key)});
     }
-    std::vector<Property> properties;
-    for (const Value& pair : jinja::pairs_of(described)) {
-      const Value& key = pair.items()[0];
-      const NodeId node = value(pair.items()[1], concat(path, "/properties/", jinja::to_utf8(key.text())));
-      properties.push_back({json_of(key) + ":", node, required.erase(key.text()) != 0});
-    }
-    for (const Value& key : listed.items()) {
-      if (required.erase(key.text()) != 0) properties.push_back({json_of(key) + ":", other, true});
-    }
-    return properties.empty() && schema.find("properties") == nullptr ? grammar_->object_of(other) : object(properties);
+    return grammar_.members(all, separator, one.properties.least == 0);
   }
 
-  /// It is built from the end. At each place come the keys up to the next that is required.
-  [[gnu::cold]] NodeId object(const std::vector<Property>& properties) {
-    JsonGrammar& grammar = *grammar_;
-    NodeId keys = dead;
-    NodeId close = done;
-    for (std::size_t i = properties.size(); i-- > 0;) {
-      const Property& property = properties[i];
-      if (property.value == dead && property.required) return dead;
-      if (property.value == dead) continue;
-      const NodeId after = grammar.link(grammar.link(grammar.add(), ",", grammar.after_blank(keys)), "}", close);
-      if (property.required) close = keys = dead;
-      keys = grammar.with_word(keys, property.key, grammar.after_blank(grammar.through(property.value, after)));
+  /// A key may come twice, and then counts once.
+  [[gnu::cold]] NodeId free_properties(const Alternative& one, const ArgumentForm* form, NodeId separator) {
+    if (one.properties.least > 1) refuse_keyword(one.path(), "minProperties", " above 1, as a key could come twice");
+    Schemas values;
+    const Dfa* pattern = nullptr;
+    for (const Schema* member : one.members) {
+      for (const auto& [keys, own] : member->pattern_properties) {
+        if (std::exchange(pattern, keys) != nullptr)
+          refuse_keyword(one.path(), "patternProperties", " with several patterns");
+        values.push_back(own);
+      }
+      if (member->pattern_properties.empty() && member->other_properties != nullptr)
+        values.push_back(member->other_properties);
     }
-    return grammar.link(grammar.add(), "{", grammar.link(grammar.add(keys), "}", close));
+    const NodeId keys = grammar_.add();
+    for (Alternative& name : alternatives_.of(one.property_names)) {
+      if (pattern != nullptr) name.patterns.push_back(pattern);
+      add_keys(keys, name, one.property_names, form);
+    }
+    const NodeId entry =
+        grammar_.then(keys, form != nullptr ? argument(values, *form) : grammar_.then(value(values), done));
+    return grammar_.list([&](std::size_t) { return entry; }, 0, limited(one.properties, max_count), separator);
   }
 
-  JsonGrammar* grammar_;
-  jinja::Budget budget_;
-  std::map<const Value*, std::set<std::string>> texts_of_enums_;
+  [[gnu::cold]] void add_keys(NodeId node, Alternative& name, const Schemas& schemas, const ArgumentForm* form) {
+    name.types &= Types::string;
+    if (name.types == 0) return;
+    const Dfa texts = texts_of(name, true);
+    if (name.choices == nullptr) {
+      alternatives_.keep_apart(name);
+      grammar_.move(node, done,
+                    form != nullptr ? grammar_.marks(form->before, grammar_.texts(texts & grammar_.plain_keys(), false))
+                                    : grammar_.key(texts));
+      return;
+    }
+    for (const Value& key : *name.choices) {
+      if (!key.is(Type::string) || !texts.matches(codes_of(key.text())) || !validator_.is_valid(key, schemas)) continue;
+      grammar_.move(node, done,
+                    form != nullptr ? grammar_.marks(form->before, grammar_.word(jinja::to_utf8(key.text())))
+                                    : grammar_.key(key.text(), done));
+    }
+  }
+
+  JsonGrammar& grammar_;
+  Validator validator_;
+  Alternatives alternatives_{validator_};
+  std::map<Schemas, NodeId> values_;
+  std::map<std::string, NodeId> scalars_;
+  std::vector<std::pair<NodeId, Schemas>> open_;
 };
 
 }  // namespace gatefold::detail::schema

@@ -1,112 +1,153 @@
-// JSON's grammar, as parts of an automaton. The only whitespace allowed is one space after a comma or a colon, so that
-// a model cannot fill its answer with whitespace.
+// JSON's grammar, and the variants of it in which models call tools. The only whitespace allowed is one space after a
+// comma or a colon, so that a model cannot fill its answer with whitespace.
 #pragma once
 
 #include <cstddef>
-#include <initializer_list>
+#include <map>
+#include <string>
 #include <string_view>
+#include <vector>
 
-#include "automaton.hpp"
+#include "../../core/function_ref.hpp"
+#include "schema.hpp"
+#include "text_grammar.hpp"
+#include "token_trie.hpp"
 
 namespace gatefold::detail::schema {
 
-/// Each function gives the first node of a part. That of a value has edges alone, so that several can be merged.
-class JsonGrammar : public Automaton {
+/// How values differ from JSON's.
+struct Notation {
+  std::string_view quote{};  ///< if set, it stands around strings, which have no escapes, and keys have no quotes
+  bool python = false;       ///< whether True, False and None are allowed too
+};
+
+/// An entry of a list in which each may come once, in a fixed order.
+struct Member {
+  NodeId part;
+  bool required;
+};
+
+/// Each function gives the first node of a part.
+class JsonGrammar : public TextGrammar {
  public:
-  static constexpr std::size_t max_digits = 18;  // so that an integer fits 64 bits, and every number is finite
   static constexpr std::size_t max_free_depth = 16;
 
-  JsonGrammar() : string(make_string()), integer(make_number(false)), number(make_number(true)) {
-    boolean = words({"true", "false"});
-    null = words({"null"});
-    const NodeId scalar = anything = one_of({string, number, boolean, null});
-    for (std::size_t depth = 0; depth < max_free_depth; ++depth)
-      anything = one_of({scalar, array_of(anything), object_of(anything)});
+  /// The tokenizer's control tokens stand for themselves in `marks`.
+  explicit JsonGrammar(const TextCodec& codec, Notation notation = {})
+      : comma(word(",", after_blank(done))), codec_(&codec), notation_(notation) {}
+
+  NodeId comma;
+
+  [[nodiscard]] bool has_raw_strings() const { return !notation_.quote.empty(); }
+
+  NodeId after_blank(NodeId next) { return link_each(any_of({next}), " ", next); }
+
+  /// A text that a chat template would write.
+  NodeId marks(std::string_view text, NodeId next = done) { return word(with_control_tokens(*codec_, text), next); }
+
+  /// A text in which `ending` does not occur, and then that ending.
+  [[gnu::cold]] NodeId raw_string(Dfa dfa, std::string_view ending) {
+    std::u32string pattern = UR"((?![\s\S]*)";
+    for (const char32_t code : jinja::from_utf8(without_last_blanks(without_first_blanks(ending))))
+      pattern += codes_of(code < 0x80 ? jinja::hex_escape('x', code, 2, 0) : Text{code});
+    return then(texts(dfa & Dfa::of_pattern(pattern + UR"()[\s\S]*)", true), false), marks(ending));
   }
 
-  NodeId string;
-  NodeId integer;
-  NodeId number;
-  NodeId boolean;
-  NodeId null;
-  NodeId anything;
+  [[gnu::cold]] NodeId string(const Dfa& dfa) {
+    if (!notation_.quote.empty()) return marks(notation_.quote, raw_string(dfa, notation_.quote));
+    return word("\"", then(texts(dfa, true), word("\"")));
+  }
 
-  /// Values of different types, which their first byte tells apart.
-  [[gnu::cold]] NodeId one_of(std::initializer_list<NodeId> values) {
-    const NodeId start = add();
-    for (const NodeId value : values) {
-      for (const Edge& edge : (*this)[value].edges) link(start, edge.first, edge.last, edge.target);
+  /// Any key of that set, and its colon.
+  [[gnu::cold]] NodeId key(const Dfa& dfa) {
+    return then(notation_.quote.empty() ? string(dfa) : texts(dfa & plain_keys(), false), word(":", after_blank(done)));
+  }
+
+  [[gnu::cold]] NodeId key(const Text& name, NodeId next) {
+    next = word(":", after_blank(next));
+    return !notation_.quote.empty() && plain_keys().matches(codes_of(name)) ? word(jinja::to_utf8(name), next)
+                                                                            : constant(Value(name), next);
+  }
+
+  [[gnu::cold]] const Dfa& plain_keys() {
+    if (plain_keys_.states.empty()) plain_keys_ = Dfa::of_pattern(UR"([A-Za-z_][\w.-]*)", true);
+    return plain_keys_;
+  }
+
+  [[gnu::cold]] NodeId constant(const Value& value, NodeId next = done) {
+    if (value.is_array() || value.is(Type::mapping)) {
+      next = word(value.is_array() ? "]" : "}", next);
+      for (std::size_t at = value.items().size(); at != 0;) {
+        next = constant(value.items()[--at], next);
+        if (!value.is_array()) next = key(value.items()[--at].text(), next);
+        if (at != 0) next = then(comma, next);
+      }
+      return word(value.is_array() ? "[" : "{", next);
     }
-    return (*this)[start].edges.empty() ? dead : start;
+    if (value.is(Type::string) && !notation_.quote.empty())
+      return marks(notation_.quote, raw_constant(value.text(), notation_.quote, next));
+    const NodeId json = word(json_of(value), next);
+    if (!notation_.python || (!value.is(Type::boolean) && !value.is(Type::none))) return json;
+    return any_of({json, word(jinja::to_utf8(jinja::represented(value)), next)});
   }
 
-  NodeId after_blank(NodeId next) { return next == dead ? dead : link(add(next), " ", next); }
+  [[gnu::cold]] NodeId raw_constant(const Text& value, std::string_view ending, NodeId next = done) {
+    const std::string text = jinja::to_utf8(value);
+    const bool holds_ending = text.find(without_last_blanks(without_first_blanks(ending))) != std::string::npos;
+    return holds_ending ? dead : word(text, marks(ending, next));
+  }
 
-  NodeId array_of(NodeId item) { return list_of(item, "[", "]"); }
+  /// So many items. Those from `alike` on are all the same part.
+  [[gnu::cold]] NodeId list(FunctionRef<NodeId(std::size_t)> item, std::size_t alike, Count count, NodeId separator) {
+    if (count.is_empty()) return dead;
+    const std::size_t last = count.most != unbounded ? count.most : std::max({alike, count.least, std::size_t{1}});
+    const NodeId usual = item(alike);
+    NodeId next = any_of({done});
+    if (count.most == unbounded) move(next, separator, then(usual, next));
+    for (std::size_t index = last; index-- > 0;) {
+      const NodeId own = then(index < alike ? item(index) : usual, next);
+      next = index == 0 ? own : then(separator, own);
+      if (index >= count.least) move(next, done, done);
+    }
+    return next;
+  }
 
-  /// With any keys.
-  NodeId object_of(NodeId value) {
-    return list_of(value == dead ? dead : through(string, link(add(), ":", after_blank(value))), "{", "}");
+  [[gnu::cold]] NodeId members(const std::vector<Member>& all, NodeId separator, bool may_be_empty = true) {
+    NodeId choice = dead;  // of the members up to the next that is required
+    bool may_end = true;
+    for (std::size_t index = all.size(); index-- > 0;) {
+      const NodeId after = then(separator, choice);
+      if (may_end) move(after, done, done);
+      choice = move(any_of({all[index].required ? dead : choice}), all[index].part, after);
+      may_end = may_end && !all[index].required;
+    }
+    return any_of({choice, may_end && may_be_empty ? done : dead});
+  }
+
+  NodeId enclosed(std::string_view brackets, NodeId part) {
+    return word(brackets.substr(0, 1), then(part, word(brackets.substr(1))));
+  }
+
+  [[gnu::cold]] NodeId any_value() {
+    if (any_value_ != dead) return any_value_;
+    const Dfa any_text = Dfa::of_length(0, unbounded);
+    const NodeId any_key = key(any_text);
+    const NodeId scalar = any_of({string(any_text), texts(numbers_of({}, false), false), constant(Value::of(true)),
+                                  constant(Value::of(false)), constant(Value::none())});
+    any_value_ = scalar;
+    for (std::size_t depth = 0; depth < max_free_depth; ++depth) {
+      const NodeId inner = any_value_;
+      any_value_ = any_of({scalar, enclosed("[]", list([&](std::size_t) { return inner; }, 0, {}, comma)),
+                           enclosed("{}", list([&](std::size_t) { return then(any_key, inner); }, 0, {}, comma))});
+    }
+    return any_value_;
   }
 
  private:
-  [[gnu::cold]] NodeId list_of(NodeId item, std::string_view open, std::string_view close) {
-    const NodeId after_item = link(add(), close, done);
-    const NodeId items = through(item, after_item);
-    link(after_item, ",", after_blank(items));
-    return link(add(), open, link(add(items), close, done));
-  }
-
-  NodeId words(std::initializer_list<std::string_view> all) {
-    const NodeId start = add();
-    for (const std::string_view word : all) add_word(start, word, done);
-    return start;
-  }
-
-  /// Up to `count` further digits.
-  [[gnu::cold]] NodeId more_digits(std::size_t count, NodeId next) {
-    NodeId node = next;
-    while (count-- > 0) node = link(add(next), '0', '9', node);
-    return node;
-  }
-
-  [[gnu::cold]] NodeId make_number(bool real) {
-    NodeId rest = done;
-    if (real) {
-      const NodeId power = link(add(), '0', '9', more_digits(1, done));
-      const NodeId exponent = link(add(done), "eE", link(add(power), "+-", power));
-      rest = link(add(exponent), ".", link(add(), '0', '9', more_digits(max_digits - 1, exponent)));
-    }
-    const NodeId positive = link(link(add(), "0", rest), '1', '9', more_digits(max_digits - 1, rest));
-    return link(one_of({positive}), "-", positive);
-  }
-
-  NodeId hex_digit(NodeId next) { return link(add(), "0123456789abcdefABCDEF", next); }
-
-  /// Valid UTF-8, in which an escaped surrogate has its partner.
-  [[gnu::cold]] NodeId make_string() {
-    const NodeId inside = add();
-    mark_in_string(inside);
-    const NodeId two_digits = hex_digit(hex_digit(inside));
-    const NodeId low_surrogate = add();
-    add_word(low_surrogate, "\\u", link(add(), "dD", link(add(), "cdefCDEF", two_digits)));
-    const NodeId after_d = link(link(add(), '0', '7', two_digits), "89abAB", hex_digit(hex_digit(low_surrogate)));
-    const NodeId code = link(link(add(), "dD", after_d), "0123456789abcefABCEF", hex_digit(two_digits));
-    link(inside, "\"", done);
-    link(inside, "\\", link(link(add(), "\"\\/bfnrt", inside), "u", code));
-    link(inside, 0x20, 0x7F, inside);
-
-    const NodeId one_more = link(add(), 0x80, 0xBF, inside);
-    const NodeId two_more = link(add(), 0x80, 0xBF, one_more);
-    link(inside, 0xC2, 0xDF, one_more);
-    link(inside, "\xE0", link(add(), 0xA0, 0xBF, one_more));
-    link(inside, "\xED", link(add(), 0x80, 0x9F, one_more));
-    link(inside, 0xE1, 0xEF, two_more);
-    link(inside, "\xF0", link(add(), 0x90, 0xBF, two_more));
-    link(inside, 0xF1, 0xF3, link(add(), 0x80, 0xBF, two_more));
-    link(inside, "\xF4", link(add(), 0x80, 0x8F, two_more));
-    return link(add(), "\"", inside);
-  }
+  const TextCodec* codec_;
+  Notation notation_;
+  Dfa plain_keys_;
+  NodeId any_value_ = dead;
 };
 
 }  // namespace gatefold::detail::schema

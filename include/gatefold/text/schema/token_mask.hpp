@@ -1,109 +1,166 @@
-// Masks the logits of tokens whose bytes the schema's automaton would reject.
+// Masks the logits of the tokens whose bytes a grammar does not allow next.
 #pragma once
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
 #include <span>
-#include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "../../core/finite.hpp"
-#include "../tokenizer/codec.hpp"
-#include "compiler.hpp"
+#include "../../core/memory.hpp"
+#include "../generate_options.hpp"
+#include "token_trie.hpp"
+#include "walker.hpp"
 
 namespace gatefold::detail::schema {
 
-/// It keeps no state between calls, but reads the answer so far anew, which takes nanoseconds for each byte.
-///
-/// Outside strings, few first bytes are possible, and tokens are sorted so that all with a refused start are passed
-/// over at once. Inside a string nearly all tokens are possible, so those that stay inside it are found beforehand.
+/// It knows nothing of any one answer, but reads the answer so far anew, which takes nanoseconds for each byte. What it
+/// keeps, under a lock, are the states that it has met and their masks.
 class TokenMask {
  public:
-  [[gnu::cold]] TokenMask(std::string_view schema, const TextCodec& codec, std::span<const Token> ends)
-      : start_(Compiler(grammar_).compile(schema)),
+  /// `subject` names the grammar's source in messages. Throws `InputError` if no text is allowed.
+  [[gnu::cold]] TokenMask(Automaton grammar, NodeId start, const TextCodec& codec, std::span<const Token> ends,
+                          const char* subject)
+      : grammar_(std::move(grammar)),
+        start_(start),
+        subject_(subject),
         ends_(ends.begin(), ends.end()),
-        bytes_(codec.entries.size()),
-        stays_inside_(codec.entries.size()) {
-    if (ends.empty()) fail<InputError>("a schema needs an end token, with which a whole answer can stop");
-    if (codec.decoding.continuation || !codec.decoding.separator.empty())
-      fail<UnsupportedError>("a schema cannot be held with a tokenizer that puts blanks between its pieces");
-    const Detokenizer decoder(codec.decoding);
-    Walker walker(grammar_);
-    const NodeId inside = grammar_.follow(grammar_.string, '"');
-    for (std::size_t id = 0; id < bytes_.size(); ++id) {
-      const VocabularyEntry& entry = codec.entries[id];
-      if (entry.kind != VocabularyEntry::Kind::ordinary || entry.control || is_end(id)) continue;
-      bytes_[id] = decoder.bytes_of(entry.piece);
-      if (!bytes_[id].empty()) sorted_.push_back(id);
-    }
-    std::ranges::sort(sorted_, [&](std::size_t a, std::size_t b) { return bytes_[a] < bytes_[b]; });
-    for (const std::size_t id : sorted_) {
-      stays_inside_[id] = walker.after({inside}, bytes_[id]).node == inside ? 1 : 0;
-      if (stays_inside_[id] == 0) leaving_.push_back(id);
-    }
+        trie_(TokenTrie::of(codec)),
+        walker_(grammar_, start) {
+    if (!grammar_.prune(start)) fail<InputError>(subject, " allows no value");
+    if (ends.empty()) fail<InputError>(subject, " needs an end token, with which a whole answer can stop");
   }
 
-  void apply(std::span<float> logits, std::span<const Token> generated) const {
-    Walker walker(grammar_);
-    const State state = replay(walker, generated);
-    const bool inside = grammar_[state.node].in_string;
-    std::vector<std::uint8_t> allowed = inside ? stays_inside_ : std::vector<std::uint8_t>();
-    allowed.resize(std::max(logits.size(), bytes_.size()));
-    allow(walker, state, inside ? leaving_ : sorted_, 0, allowed);
-    if (walker.is_complete(state)) {
-      for (const Token end : ends_) {
-        if (const auto id = static_cast<std::size_t>(end); id < logits.size()) allowed[id] = 1;
-      }
+  void apply(std::span<float> logits, std::span<const Token> generated) {
+    Bits allowed;
+    bool complete = false;
+    {
+      const std::scoped_lock lock(mutex_);
+      forget_if_large(generated.size());
+      const Walker::State state = replay(generated);
+      complete = walker_.is_complete(state);
+      allowed = mask_of(walker_.twin(state), false);
+      const Bits& long_ones = mask_of(state, true);
+      for (std::size_t word = 0; word < allowed.size(); ++word) allowed[word] |= long_ones[word];
     }
-    if (std::ranges::find(std::span(allowed).first(logits.size()), 1) == std::span(allowed).first(logits.size()).end())
-      fail<InputError>("no token of the model can continue the answer under the schema");
-    for (std::size_t id = 0; id < logits.size(); ++id) logits[id] = allowed[id] != 0 ? logits[id] : minus_infinity;
+    allowed.resize(divide_up(logits.size(), 64));
+    for (const Token end : ends_) {
+      const auto id = static_cast<std::size_t>(end);
+      if (id < logits.size()) allowed[id / 64] = (allowed[id / 64] & ~bit_of(id)) | (complete ? bit_of(id) : 0);
+    }
+    if (logits.size() % 64 != 0) allowed.back() &= bit_of(logits.size()) - 1;
+    if (std::ranges::count(allowed, 0U) == std::ssize(allowed))
+      fail<InputError>("no token of the model can continue the answer under ", subject_);
+    for (std::size_t word = 0; word < allowed.size(); ++word)
+      mask_word(allowed[word], logits.subspan(64 * word, std::min<std::size_t>(64, logits.size() - 64 * word)));
+  }
+
+  /// Throws `InputError` if a token has another text there. One of the two may have more tokens.
+  [[gnu::cold]] void check_vocabulary(const TextCodec& codec) const {
+    const std::shared_ptr<const TokenTrie> other = TokenTrie::of(codec);
+    for (std::size_t id = 0; other != trie_ && id < std::min(other->bytes.size(), trie_->bytes.size()); ++id) {
+      if (other->bytes[id] != trie_->bytes[id] && !other->bytes[id].empty() && !trie_->bytes[id].empty())
+        fail<InputError>("the filter was made with another tokenizer, whose token ", id, " has another text");
+    }
   }
 
  private:
-  bool is_end(std::size_t id) const { return std::ranges::find(ends_, static_cast<Token>(id)) != ends_.end(); }
+  using Bits = std::vector<std::uint64_t>;
 
-  State replay(Walker& walker, std::span<const Token> generated) const {
-    State state{start_};
+  static std::uint64_t bit_of(std::size_t id) { return std::uint64_t{1} << (id % 64); }
+
+  /// Its work follows the rarer kind of bit.
+  static void mask_word(std::uint64_t allowed, std::span<float> logits) {
+    if (logits.size() < 64 || std::popcount(allowed) > 32) {
+      for (std::uint64_t left = ~allowed; static_cast<std::size_t>(std::countr_zero(left)) < logits.size();
+           left &= left - 1)
+        logits[static_cast<std::size_t>(std::countr_zero(left))] = minus_infinity;
+      return;
+    }
+    std::array<float, 64> kept;
+    kept.fill(minus_infinity);
+    for (; allowed != 0; allowed &= allowed - 1) {
+      const auto at = static_cast<std::size_t>(std::countr_zero(allowed));
+      kept[at] = logits[at];
+    }
+    std::ranges::copy(kept, logits.begin());
+  }
+
+  /// The limits are some 20 MB of states, beyond those of the answer itself, and 5 MB of masks for 150,000 tokens.
+  void forget_if_large(std::size_t tokens) {
+    const bool many_states = walker_.size() > 50'000 + 100 * tokens;
+    if (many_states) walker_ = Walker(grammar_, start_);
+    if (many_states || masks_.size() > 256) masks_.clear();
+  }
+
+  Walker::State replay(std::span<const Token> generated) {
+    Walker::State state = walker_.start();
     for (const Token token : generated) {
+      if (std::ranges::count(ends_, token) != 0)
+        fail<InputError>("generation went on after token ", token, ", which ", subject_, " takes for the end");
       const auto id = static_cast<std::size_t>(token);
-      if (is_end(id))
-        fail<InputError>("generation went on after token ", token, ", which the schema takes for the end");
-      state = id < bytes_.size() && !bytes_[id].empty() ? walker.after(state, bytes_[id]) : State();
-      if (state.node == dead) fail<InputError>("token ", token, " has left the schema");
+      const std::string_view bytes = id < trie_->bytes.size() ? trie_->bytes[id] : std::string_view();
+      for (const char byte : bytes) state = walker_.after(state, static_cast<std::uint8_t>(byte));
+      if (bytes.empty() || state == Walker::refused) fail<InputError>("token ", token, " has left ", subject_);
     }
     return state;
   }
 
-  /// `ids` are sorted, and share their first `depth` bytes, which have led to `state`.
-  void allow(Walker& walker, State state, std::span<const std::size_t> ids, std::size_t depth,
-             std::vector<std::uint8_t>& allowed) const {
-    while (!ids.empty()) {
-      const std::string_view bytes = std::string_view(bytes_[ids[0]]).substr(depth);
-      if (bytes.empty() || ids.size() == 1 || depth == max_depth) {
-        if (walker.after(state, bytes).node != dead) allowed[ids[0]] = 1;
-        ids = ids.subspan(1);
+  const Bits& mask_of(Walker::State state, bool long_tokens) {
+    const std::uint64_t key = 2 * std::uint64_t{state} + (long_tokens ? 1 : 0);
+    if (const auto known = masks_.find(key); known != masks_.end()) return known->second;
+    const std::span<const TokenTrie::Node> nodes = long_tokens ? trie_->long_tokens : trie_->short_tokens;
+    const std::size_t no_token = trie_->bytes.size();
+    Bits allowed(no_token / 64 + 1);
+    std::array<Walker::State, TokenTrie::max_bytes + 1> path{state};
+    for (std::size_t at = 0; at < nodes.size();) {
+      const TokenTrie::Node node = nodes[at];
+      const Walker::State next = path[node.depth + 1U] = walker_.after(path[node.depth], node.byte);
+      if (next == Walker::refused) {
+        at = node.end;
         continue;
       }
-      const auto same_byte = [&](std::size_t id) { return bytes_[id][depth] == bytes[0]; };
-      const auto count = static_cast<std::size_t>(std::ranges::partition_point(ids, same_byte) - ids.begin());
-      if (const State next = walker.after(state, static_cast<std::uint8_t>(bytes[0])); next.node != dead)
-        allow(walker, next, ids.first(count), depth + 1, allowed);
-      ids = ids.subspan(count);
+      allowed[node.token / 64] |= bit_of(node.token);
+      ++at;
     }
+    allowed.back() &= ~bit_of(no_token);
+    return masks_[key] = std::move(allowed);
   }
 
-  static constexpr std::size_t max_depth = 64;  // of the recursion; the rest of a longer token is read alone
-
-  JsonGrammar grammar_;
+  Automaton grammar_;
   NodeId start_;
+  const char* subject_;
   std::vector<Token> ends_;
-  std::vector<std::string> bytes_;  // by id, and empty for a token that is never part of an answer
-  std::vector<std::uint8_t> stays_inside_;
-  std::vector<std::size_t> sorted_;
-  std::vector<std::size_t> leaving_;  // the sorted ones that do not stay inside a string
+  std::shared_ptr<const TokenTrie> trie_;
+  std::mutex mutex_;
+  Walker walker_;
+  std::map<std::uint64_t, Bits> masks_;
 };
+
+/// A `LogitFilter` that is known by its type.
+struct MaskFilter {
+  std::shared_ptr<TokenMask> mask;
+
+  void operator()(std::span<float> logits, std::span<const Token> generated) const { mask->apply(logits, generated); }
+};
+
+/// Throws `InputError` if the filter is one of ours, and was made for another vocabulary.
+inline void check_filter(const LogitFilter& filter, const TextCodec& codec) {
+  if (const auto* own = filter.target<MaskFilter>()) own->mask->check_vocabulary(codec);
+}
+
+/// It takes the grammar over.
+[[gnu::cold]] inline LogitFilter filter_of(Automaton& grammar, NodeId start, const TextCodec& codec,
+                                           std::span<const Token> ends, const char* subject) {
+  return MaskFilter{std::make_shared<TokenMask>(std::move(grammar), start, codec, ends, subject)};
+}
 
 }  // namespace gatefold::detail::schema

@@ -3,6 +3,8 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <memory>
+#include <mutex>
 #include <optional>
 #include <span>
 #include <string>
@@ -31,13 +33,30 @@ inline VocabularyEntry& grow_to_entry(std::vector<VocabularyEntry>& entries, std
   return entries[id];
 }
 
+namespace schema {
+struct TokenTrie;
+}  // namespace schema
+
+/// A part of the template for a pair of texts: a special token, or one of the two texts.
+struct PairPart {
+  enum class Kind { token, first, second };
+  Kind kind;
+  Token type;
+  Token token = 0;
+};
+
 struct TextCodec {
   std::vector<Token> prefix;  ///< The special tokens that go before a text.
   std::vector<Token> suffix;
-  std::vector<VocabularyEntry> entries;  ///< By id.
+  std::vector<PairPart> pair{{PairPart::Kind::first, 0},
+                             {PairPart::Kind::second, 1}};  ///< Empty if it has no template for pairs.
+  std::vector<VocabularyEntry> entries;                     ///< By id.
   DecodingRules decoding;
   bool truncates_start = false;        ///< Whether a text that is too long loses its start, and not its end.
   bool splits_special_tokens = false;  ///< Whether `encode_plain` takes a special token for ordinary text.
+
+  mutable std::shared_ptr<const schema::TokenTrie> trie;  ///< For filters, the first of which makes it.
+  mutable std::mutex trie_mutex;
 
   TextCodec() = default;
   TextCodec(const TextCodec&) = delete;

@@ -5,11 +5,13 @@
 
 #include <cstddef>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "json_field.hpp"
 #include "pipeline.hpp"
 #include "read_model.hpp"
+#include "read_stages.hpp"
 
 namespace gatefold::detail {
 
@@ -28,8 +30,10 @@ inline void read_extension(const TokenizerField& root, TokenizerPipeline& pipeli
   const TokenizerField extension = root["gatefold"];
   if (extension.is_null()) return;
 
+  const std::pair own_ends(pipeline.prefix, pipeline.suffix);
   read_text_end(extension["prefix"], pipeline, pipeline.prefix);
   read_text_end(extension["suffix"], pipeline, pipeline.suffix);
+  if (own_ends != std::pair(pipeline.prefix, pipeline.suffix)) set_pair(pipeline, pipeline.prefix, 1);
   pipeline.truncates_start = extension["truncates_start"].boolean(pipeline.truncates_start);
   pipeline.splits_special_tokens = extension["split_special_tokens"].boolean(false);
   // BPE keeps every space of a text, so there the clean-up would only damage it.

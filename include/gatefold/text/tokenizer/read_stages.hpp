@@ -105,6 +105,42 @@ inline void read_template(const TokenizerField& step, TokenizerPipeline& pipelin
   if (!after_text) step.refuse("a template without the sequence A");
 }
 
+/// The pair stays empty unless its template has each text once.
+inline void read_pair_template(const TokenizerField& step, TokenizerPipeline& pipeline) {
+  pipeline.pair.clear();
+  if (!step["pair"].is_list()) return;
+  std::string texts;
+  step["pair"].for_each_item([&](const TokenizerField& item) {
+    const bool is_text = !item["Sequence"].is_null();
+    const TokenizerField part = item[is_text ? "Sequence" : "SpecialToken"];
+    const auto type = static_cast<Token>(part["type_id"].is_null() ? 0 : part["type_id"].number_below(INT32_MAX));
+    if (is_text) {
+      texts += part["id"].string();
+      return pipeline.pair.push_back({texts.ends_with('A') ? PairPart::Kind::first : PairPart::Kind::second, type});
+    }
+    const TokenizerField token = step["special_tokens"][part["id"].string()];
+    if (token.is_null()) return void(texts += '?');
+    token["ids"].for_each_item([&](const TokenizerField& id) {
+      pipeline.pair.push_back(
+          {PairPart::Kind::token, type, static_cast<Token>(id.number_below(pipeline.entries.size()))});
+    });
+  });
+  if (texts != "AB" && texts != "BA") pipeline.pair.clear();
+}
+
+/// The pair in which the second text has that type, these tokens before it, and the same suffix as the first.
+inline void set_pair(TokenizerPipeline& pipeline, const std::vector<Token>& before_second, Token second_type) {
+  pipeline.pair.clear();
+  for (const PairPart::Kind text : {PairPart::Kind::first, PairPart::Kind::second}) {
+    const bool first = text == PairPart::Kind::first;
+    const Token type = first ? 0 : second_type;
+    for (const Token token : first ? pipeline.prefix : before_second)
+      pipeline.pair.push_back({PairPart::Kind::token, type, token});
+    pipeline.pair.push_back({text, type});
+    for (const Token token : pipeline.suffix) pipeline.pair.push_back({PairPart::Kind::token, type, token});
+  }
+}
+
 /// Needs the whole vocabulary.
 inline void read_post_processor(const TokenizerField& stage, TokenizerPipeline& pipeline) {
   const auto id_of = [&](const TokenizerField& token) {
@@ -115,9 +151,11 @@ inline void read_post_processor(const TokenizerField& stage, TokenizerPipeline& 
     if (type == "ByteLevel") return;  // It changes offsets only.
     if (type == "TemplateProcessing") {
       read_template(step, pipeline);
-    } else if (type == "BertProcessing" || type == "RobertaProcessing") {  // They differ for pairs of texts only.
+      read_pair_template(step, pipeline);
+    } else if (type == "BertProcessing" || type == "RobertaProcessing") {
       pipeline.prefix = {id_of(step["cls"])};
       pipeline.suffix = {id_of(step["sep"])};
+      type == "BertProcessing" ? set_pair(pipeline, {}, 1) : set_pair(pipeline, pipeline.suffix, 0);
     } else {
       step.refuse(quote_piece(type));
     }
