@@ -88,9 +88,21 @@ TEST_CASE("loading as q8 equals converting afterwards, and stays near f32") {
   convert(converted, Format::q8);
   const auto loaded = load<TinyLlama>(checkpoint("llama"), {.weights = Format::q8, .threads = 3});
   CHECK(same_bits(run(loaded, {5, 6, 7}), run(converted, {5, 6, 7})));
-  const double error = error_against("llama", loaded);
-  CHECK(error > promised);
-  CHECK(error < 0.1);  // steps of 1/127 in fifteen products, which sharp attention magnifies
+  // Paths round the inputs differently. That moves the largest error by a factor of two, and the mean one much less.
+  const Doubles expected = doubles(reference_logits("llama"));
+  for (const std::string_view path : simd_paths()) {
+    const Doubles found = doubles(Session(loaded, {.simd = std::string(path)}).forward_all(reference_tokens("llama")));
+    double wrong = 0;
+    double whole = 0;
+    for (std::size_t at = 0; at < expected.size(); ++at) {
+      wrong += std::pow(found.at(at) - expected[at], 2);
+      whole += std::pow(expected[at], 2);
+    }
+    const double error = std::sqrt(wrong / whole);
+    INFO(path, " has the error ", error);
+    CHECK(error > promised);
+    CHECK(error < 0.1);  // steps of 1/127 in fifteen products, which sharp attention magnifies; q6 would have 0.16
+  }
 }
 
 TEST_CASE("a swapped router gets the checkpoint's weights, or does without") {
