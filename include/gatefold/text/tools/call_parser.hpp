@@ -162,6 +162,9 @@ class CallParser {
   /// As far as it has been read. The name and the arguments so far will not change.
   ToolCall call;
 
+  /// The first thing that is wrong with the call, and that does not keep it from being read to its end.
+  std::string error;
+
   CallParser(LooseReader& text, const ToolSyntax& syntax, std::span<Tool> tools)
       : text_(text), syntax_(syntax), tools_(tools) {}
 
@@ -177,17 +180,34 @@ class CallParser {
       set_name(text_.word("<>[({\"", "the name of a tool"));
       if (!syntax_.id_mark.empty() && text_.take(syntax_.id_mark)) call.id = text_.word("<[{", "an id");
     }
-    const jinja::Value arguments = jinja::read_value(call.arguments, "the arguments");
-    if (!arguments.is(jinja::Type::mapping)) fail<InputError>("the arguments are no object");
-    tool_->check(arguments);
+    if (error.empty()) check_arguments();
   }
 
  private:
+  void reject(std::string why) {
+    if (error.empty()) error = std::move(why);
+  }
+
+  [[gnu::cold]] void check_arguments() try {
+    const jinja::Value arguments = jinja::read_value(call.arguments, "the arguments");
+    if (!arguments.is(jinja::Type::mapping)) return reject("the arguments are no object");
+    tool_->check(arguments);
+  } catch (const InputError& wrong) {
+    reject(wrong.what());
+  }
+
   [[gnu::cold]] void set_name(const std::string& name) {
     const auto found = std::ranges::find(tools_, name, &Tool::name);
-    if (found == tools_.end()) fail<InputError>("there is no tool named ", excerpt(name));
-    if (std::exchange(tool_, &*found) != nullptr) fail<InputError>("the call has two names");
+    if (found == tools_.end()) return reject(concat("there is no tool named ", excerpt(name)));
+    if (tool_ != nullptr) return reject("the call has two names");
+    tool_ = &*found;
     call.name = name;
+  }
+
+  [[gnu::cold]] void reject_value(std::string why) {
+    reject(std::move(why));
+    std::string json;
+    text_.value(json);
   }
 
   [[gnu::cold]] std::string read_string() {
@@ -198,7 +218,7 @@ class CallParser {
 
   /// Some models write the object as a string.
   [[gnu::cold]] void read_json() {
-    if (!call.arguments.empty()) fail<InputError>("the call has its arguments twice");
+    if (!call.arguments.empty()) return reject_value("the call has its arguments twice");
     if (!text_.sees("\"")) return text_.value(call.arguments);
     call.arguments = read_string();
   }
@@ -213,12 +233,12 @@ class CallParser {
         set_name(read_string());
       } else if (key == "id") {
         call.id = read_string();
-      } else if (key != "type" || read_string() != "function") {
-        fail<InputError>("the call has the key ", excerpt(key));
+      } else if (key != "type" || !(text_.take(R"("function")") || text_.take("'function'"))) {
+        reject_value(concat("the call has the key ", excerpt(key)));
       }
     } while (text_.take(","));
     text_.expect("}");
-    if (tool_ == nullptr) fail<InputError>("the call has no name");
+    if (tool_ == nullptr) reject("the call has no name");
     if (call.arguments.empty()) call.arguments = "{}";
   }
 
@@ -246,7 +266,7 @@ class CallParser {
 
   /// Only the tool's schema tells the string 12 from the number.
   [[gnu::cold]] void read_text(const std::string& key, std::string_view ending) {
-    const bool is_string = tool_->is_always_string(key);
+    const bool is_string = tool_ == nullptr || tool_->is_always_string(key);
     const std::string_view text = text_.until(ending, is_string ? &call.arguments : nullptr);
     const std::string other = is_string ? "" : as_other_value(key, text);
     call.arguments += other.empty() ? concat("\"", LooseReader::escaped(text), "\"") : other;

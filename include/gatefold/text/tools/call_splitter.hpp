@@ -37,9 +37,6 @@ class CallSplitter {
         }
       } catch (const TextEnds&) {
         return;
-      } catch (const InputError& error) {
-        state_ = State::broken;
-        error_ = error.what();
       }
     }
   }
@@ -56,13 +53,18 @@ class CallSplitter {
     return first;
   }
 
-  /// Without a mark, only a tool's name tells a call from an answer in JSON.
-  [[nodiscard, gnu::cold]] bool is_bare_call(bool last) const {
+  /// Without a mark, only a tool's name or the key of its arguments tells a call from an answer in JSON.
+  [[nodiscard, gnu::cold]] bool is_bare_call(bool last) const try {
     LooseReader text(held_, last);
     if (!text.take("{")) return false;
     text.take(R"("type": "function",)");
-    return text.take(R"("name":)") &&
-           std::ranges::any_of(tools_, [&](const Tool& tool) { return text.sees(Json(tool.name).dump()); });
+    if (!text.take(R"("name":)") || !text.sees("\"")) return false;
+    if (std::ranges::any_of(tools_, [&](const Tool& tool) { return text.sees(Json(tool.name).dump()); })) return true;
+    std::string name;
+    text.value(name);
+    return text.take(concat(R"(, ")", syntax_.arguments_key, R"(":)"));
+  } catch (const InputError&) {
+    return false;
   }
 
   /// These three return whether the state has changed.
@@ -88,37 +90,54 @@ class CallSplitter {
   /// It reads the unfinished call from its start each time.
   [[gnu::cold]] bool read_call(bool last, Sink sink) {
     LooseReader text(std::string_view(held_).substr(open_size_), last, syntax_.quote);
-    if (state_ == State::first_call) {
-      text.expect(syntax_.before);
-    } else if (syntax_.between.empty() || !text.take(syntax_.between)) {
-      if (!last || !without_first_blanks(text.rest).empty()) text.expect(syntax_.close);
-      held_ = std::string(text.rest);
-      state_ = State::content;
-      return true;
-    }
+    const auto place = [&] { return held_.size() - text.rest.size(); };
     CallParser parser(text, syntax_, tools_);
+    std::size_t begin = 0;  // the marks around a list belong to none of its calls
     try {
+      if (state_ == State::first_call) {
+        text.expect(syntax_.before);
+      } else if (syntax_.between.empty() || !text.take(syntax_.between)) {
+        if (!last || !without_first_blanks(text.rest).empty()) text.expect(syntax_.close);
+        held_.erase(0, place());
+        state_ = State::content;
+        return true;
+      }
+      if (!syntax_.close.empty()) begin = place();
       parser.read();
     } catch (const TextEnds&) {
       stream(parser.call, sink);
       return false;
+    } catch (const InputError& error) {
+      state_ = State::broken;
+      error_ = parser.error.empty() ? error.what() : parser.error;
+      read_ = place();
+      return true;
     }
-    stream(parser.call, sink);
-    calls.push_back(std::move(parser.call));
-    held_ = std::string(text.rest);
+    if (parser.error.empty()) {
+      stream(parser.call, sink);
+      calls.push_back(std::move(parser.call));
+    } else {
+      report(begin, place(), parser.error);
+    }
+    held_.erase(0, place());
     start_anew(State::next_call);
     return true;
   }
 
+  /// A mark in the part that could be read is only quoted there, and opens no call.
   [[gnu::cold]] bool skip_broken(bool last) {
     const std::size_t blanks = held_.size() - without_first_blanks(held_).size();
-    const std::size_t end = find_open(blanks + 1).first;
+    const std::size_t end = find_open(std::max(blanks + 1, read_)).first;
     if (end == std::string::npos && !last) return false;
-    malformed.push_back(
-        {std::string(without_last_blanks(without_first_blanks(std::string_view(held_).substr(0, end)))), error_});
+    report(0, end, error_);
     held_.erase(0, end);
     start_anew(State::content);
     return true;
+  }
+
+  void report(std::size_t begin, std::size_t end, const std::string& error) {
+    const std::string_view text = std::string_view(held_).substr(begin, end - begin);
+    malformed.push_back({std::string(without_last_blanks(without_first_blanks(text))), error});
   }
 
   void start_anew(State state) {
@@ -143,7 +162,8 @@ class CallSplitter {
   std::size_t open_size_ = 0;  // of the mark that `held_` begins with
   bool named_ = false;         // whether the unfinished call's name was streamed
   std::size_t streamed_ = 0;   // bytes of its arguments
-  std::string error_;
+  std::string error_;          // of a broken call
+  std::size_t read_ = 0;       // bytes of it, before that error
 };
 
 }  // namespace gatefold::detail
