@@ -139,6 +139,11 @@ TEST_CASE_FIXTURE(Filtered, "references, alternatives and tuples") {
   check(
       R"({"oneOf": [{"properties": {"kind": {"const": "a"}}, "type": "object"}, {"properties": {"kind": {"const": "b"}}, "type": "object"}]})",
       {R"({"kind": "a"})", R"({"kind": "b"})"}, {"{}"});
+  // pydantic demands the tag, even where the other keys tell the branches apart.
+  check(R"({"discriminator": {"propertyName": "kind"}, "oneOf": [
+            {"properties": {"kind": {"const": "a"}, "x": {}}, "required": ["x"], "type": "object"},
+            {"properties": {"kind": {"const": "b"}, "y": {}}, "required": ["y"], "type": "object"}]})",
+        {R"({"kind": "a", "x": 1})", R"({"kind": "b", "y": 1})"}, {R"({"x": 1})", R"({"y": 1})"});
   check(R"({"oneOf": [{"enum": [1, 2]}, {"enum": [2, 3]}]})", {"1", "3"}, {"2"});
   check(R"({"prefixItems": [{"const": 1}, {"const": 2}], "items": {"const": 3}, "minItems": 1, "maxItems": 4})",
         {"[1]", "[1, 2, 3, 3]"}, {"[]", "[2]", "[1, 3]", "[1, 2, 3, 3, 3]"});
@@ -195,6 +200,8 @@ TEST_CASE_FIXTURE(Filtered, "lengths count characters, and patterns and formats 
   check(R"({"format": "date"})", {R"("2024-02-29")", R"("2000-02-29")"},
         {R"("1900-02-29")", R"("2023-04-31")", R"("0000-01-01")"});
   check(R"({"format": "date-time"})", {R"("2024-12-31T23:59:59.5+01:00")"}, {R"("2024-12-31T24:00:00Z")"});
+  check(R"({"format": "time", "pattern": "^\\d\\d:\\d\\d$"})", {R"("23:59")"}, {R"("23:59:00Z")"});
+  check(R"({"format": "time", "pattern": "^2"})", {R"("23:59:00Z")"}, {R"("23:59")", R"("13:59:00Z")"});
   check(R"({"format": "email"})", {R"("a.b+c@mail.example.org")"}, {R"("a..b@example.org")", R"("a@b")"});
   check(R"({"format": "uri"})", {R"("https://example.org:80/a%20b?c=d#e")"}, {R"("example.org")", R"("http://a b")"});
   check(R"({"format": "ipv6"})", {R"("::")", R"("fe80::1")", R"("1:2:3:4:5:6:7:8")"},
@@ -244,6 +251,9 @@ TEST_CASE_FIXTURE(Filtered, "a schema that cannot be held is refused with the ca
   CHECK_REFUSED(InputError, "a place that the schema has", filter_for(R"({"$ref": "#/$defs/a"})"));
   CHECK_REFUSED(InputError, "a ( that is not closed", filter_for(R"({"pattern": "(a"})"));
   CHECK_REFUSED(InputError, "the limit of", filter_for(R"({"pattern": "(a{999}){999}"})"));
+  std::string scattered;  // each repeat of a class holds all its ranges
+  for (char32_t code = 0x100; code < 0x900; code += 2) detail::append_char(scattered, code);
+  CHECK_REFUSED(InputError, "steps", regex_filter("[" + scattered + "]{190000}", tokenizer, std::vector{end}));
   CHECK_REFUSED(InputError, "not valid JSON", filter_for("{"));
   std::string doubling = R"({"type": "string", "allOf": [{"type": "null"}, {"$ref": "#/$defs/0"}], "$defs": {)";
   for (int level = 0; level < 30; ++level) {

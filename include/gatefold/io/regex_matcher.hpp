@@ -44,6 +44,7 @@ class Matcher {
     Threads found;
     for (const Thread& thread : *states_[state]) {
       const Place& place = places_[thread[0]];
+      spend(2 + place.characters.size());
       const auto has = [&](const CharRange& range) { return range.first <= code && code <= range.last; };
       if (thread[0] != 0 && !std::ranges::any_of(place.characters, has)) continue;
       Thread moved{place.next};
@@ -86,6 +87,7 @@ class Matcher {
   using Threads = std::set<Thread>;
 
   static constexpr std::size_t max_steps = 8'000'000;  // about a second; zod's pattern for a host's name needs half
+  static constexpr std::size_t step = 32;              // what one costs, where comparing a range costs 1
 
   /// Place 0 takes any text.
   struct Place {
@@ -95,12 +97,14 @@ class Matcher {
     std::uint32_t other = 0;  // the second way of a choice, or the body of a lookahead
   };
 
-  void spend() {
-    if (++work_ > max_steps) fail<InputError>("it needs more than the limit of ", max_steps, " steps");
+  void spend(std::size_t cost = step) {
+    work_ += cost;
+    if (work_ > max_steps * step) fail<InputError>("it needs more than the limit of ", max_steps, " steps");
   }
 
   std::uint32_t add(Place place) {
     if (places_.size() > 200'000) fail<InputError>("its repeats make it longer than the limit of 200000 characters");
+    spend(step * place.characters.size());
     places_.push_back(std::move(place));
     return static_cast<std::uint32_t>(places_.size() - 1);
   }

@@ -192,7 +192,7 @@ class Parser {
       }
       all.insert(all.end(), some.begin(), some.end());
     }
-    return negated ? complement(all) : all;
+    return negated ? complement(all) : complement(complement(all));  // which merges the ranges
   }
 
   [[gnu::cold]] static CharSet class_of(char32_t letter, bool wide) {

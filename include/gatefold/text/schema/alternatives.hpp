@@ -84,6 +84,9 @@ class Alternatives {
   /// Makes sure that nothing written for it fits a second branch of a `oneOf`. For that it may require a key that tells
   /// objects apart, such as a tag with a default. Throws `UnsupportedError` if it finds no proof.
   [[gnu::cold]] void keep_apart(Alternative& own) {
+    for (const Schema* member : own.members) {  // a reader such as pydantic chooses the branch by this key alone
+      if (member->tag && std::ranges::count(own.keys, *member->tag) != 0) own.required.push_back(*member->tag);
+    }
     for (const auto& [parent, taken] : own.branches) {
       for (const Schema* branch : parent->one_of) {
         for (const Alternative& other : branch != taken ? of({branch}) : std::vector<Alternative>()) {

@@ -101,6 +101,8 @@ struct Dfa {
     });
   }
 
+  [[nodiscard]] bool is_empty() const { return std::ranges::none_of(states, &State::accepts); }
+
   [[nodiscard, gnu::cold]] bool matches(std::u32string_view text) const {
     const State* state = states.data();
     for (const char32_t code : text) {

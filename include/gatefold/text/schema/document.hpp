@@ -107,7 +107,6 @@ class Document {
                                                                      "deprecated",
                                                                      "readOnly",
                                                                      "writeOnly",
-                                                                     "discriminator",
                                                                      "nullable",
                                                                      "contentMediaType",
                                                                      "contentEncoding",
@@ -140,6 +139,9 @@ class Document {
     } else if (keyword_ == "anyOf" || keyword_ == "oneOf") {
       expect(!value.items().empty(), value, "an array of one or more schemas");
       (keyword_ == "anyOf" ? schema.any_of : schema.one_of) = list(value);
+    } else if (keyword_ == "discriminator") {
+      const Value* name = value.is(Type::mapping) ? value.find("propertyName") : nullptr;
+      if (name != nullptr && name->is(Type::string)) schema.tag = name->text();
     } else if (keyword_ == "enum" || keyword_ == "const") {
       expect(keyword_ == "const" || value.is_array(), value, "an array");
       set_choices(keyword_ == "const" ? constants_.emplace_back(1, value) : value.items());
@@ -256,7 +258,13 @@ class Document {
     // Writers such as zod put a pattern beside each format of their own.
     if (!known && source.find("pattern") == nullptr)
       refuse_keyword(schema_->path, "format", concat(" for ", excerpt(name)));
-    if (known && !known->empty()) schema_->patterns.push_back(pattern(jinja::from_utf8(*known), true));
+    if (known && !known->empty()) {
+      const Dfa* texts = pattern(jinja::from_utf8(*known), true);
+      // zod has also given these formats to times without seconds or an offset. Its pattern then says what is meant.
+      const Value* own = name.ends_with("time") ? source.find("pattern") : nullptr;
+      if (own == nullptr || !own->is(Type::string) || !(*texts & *pattern(own->text(), false)).is_empty())
+        schema_->patterns.push_back(texts);
+    }
     if (name == "int32") {
       schema_->number.bound(-0x1p31, nullptr, 1, false);
       schema_->number.bound(0x1p31, nullptr, -1, true);

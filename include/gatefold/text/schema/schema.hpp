@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstddef>
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 #include <utility>
@@ -63,6 +64,7 @@ struct Schema : Rule {
   Schemas all_of{};                      ///< with `$ref`
   Schemas any_of{};
   Schemas one_of{};
+  std::optional<Text> tag{};  ///< the key that `discriminator` names
   Schemas prefix_items{};
   const Schema* other_items = nullptr;
   std::map<Text, const Schema*> named_properties{};
