@@ -49,9 +49,6 @@ void check_refused(const std::string& name, const std::string& patch, const char
   CHECK_REFUSED(E, text, load_family(folder.path(), {}, family(name)));
 }
 
-constexpr EncoderShape bert_shape{
-    .vocabulary = 331, .width = 24, .layers = 2, .heads = {2, 2, 12}, .hidden = 40, .positions = 80, .token_types = 3};
-
 }  // namespace
 
 TEST_CASE("each family gives transformers' results, on every path and in any chunks") {
@@ -181,11 +178,11 @@ TEST_CASE("BERT's pooler and its head for masked tokens load on request") {
   const std::vector<Token> ids = reference.list("ids");
   const auto pooled = load<Bert<bert_shape, Pooler<24>>>(family("bert_heads"), as_f32());
   CHECK(error_of(run(pooled, ids).slice(0, 1), reference.rows("pooled")) < agreed);
-  const auto masked = load<Bert<bert_shape, MaskedLMHead<331, 24>>>(family("bert_heads"), as_f32());
+  const auto masked = load<MaskedBert>(family("bert_heads"), as_f32());
   CHECK(error_of(run(masked, std::span(ids).first(9)), reference.rows("predicted")) < agreed);
 
   const EditedCheckpoint untied(family("bert_heads"), R"({"tie_word_embeddings": false})");
-  CHECK_REFUSED(MismatchError, "head.tied is 1", load<Bert<bert_shape, MaskedLMHead<331, 24>>>(untied.path()));
+  CHECK_REFUSED(MismatchError, "head.tied is 1", load<MaskedBert>(untied.path()));
 }
 
 TEST_CASE("the heads for masked tokens of RoBERTa and ModernBERT load on request") {

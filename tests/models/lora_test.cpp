@@ -3,6 +3,7 @@
 
 #include <gatefold/io/safetensors_writer.hpp>
 #include <gatefold/text.hpp>
+#include <map>
 
 #include "support/chat.hpp"
 #include "support/families.hpp"
@@ -35,25 +36,46 @@ double error_to_peft(const std::string& name, const AnyModel& model, const Lora&
   return error_of(rows.slice(ids.size() - 1, 1), load_tensor<dynamic>(adapter(name) / "reference.safetensors", "last"));
 }
 
+/// An adapter of rank 1 for modules with those outputs and inputs.
+struct RandomAdapter : ScratchFolder {
+  RandomAdapter(const std::map<std::string, std::array<std::size_t, 2>>& modules, std::uint64_t seed) {
+    std::vector<detail::TensorSpec> specs;
+    std::size_t values = 0;
+    for (const auto& [module, shape] : modules) {
+      specs.push_back({module + ".lora_A.weight", detail::Element::f32, {1, shape[1]}});
+      specs.push_back({module + ".lora_B.weight", detail::Element::f32, {shape[0], 1}});
+      values += shape[0] + shape[1];
+    }
+    detail::SafetensorsWriter writer(path() / "adapter_model.safetensors", specs);
+    writer.append(noise(values, seed, 0.2F));
+    writer.commit();
+    save_text(R"({"peft_type": "LORA", "r": 1, "lora_alpha": 1})", path() / "adapter_config.json");
+  }
+};
+
 /// A LoRA of rank 1 for every matrix but the embedding's, by the names of the parameters.
 Lora lora_for_all(AnyModel model, std::uint64_t seed) {
-  const ScratchFolder folder;
-  std::vector<detail::TensorSpec> specs;
-  std::size_t values = 0;
+  std::map<std::string, std::array<std::size_t, 2>> modules;
   for (const detail::Parameter& own : model.ref().inventory().parameters) {
-    if (own.matrix == nullptr || own.shape.size() != 2) continue;
-    const std::string module = own.name.substr(0, own.name.rfind(".weight"));
-    specs.push_back({module + ".lora_A.weight", detail::Element::f32, {1, own.shape[1]}});
-    specs.push_back({module + ".lora_B.weight", detail::Element::f32, {own.shape[0], 1}});
-    values += own.shape[0] + own.shape[1];
+    if (own.matrix != nullptr && own.shape.size() == 2)
+      modules[own.name.substr(0, own.name.rfind(".weight"))] = {own.shape[0], own.shape[1]};
   }
-  detail::SafetensorsWriter writer(folder.path() / "adapter_model.safetensors", specs);
-  writer.append(noise(values, seed, 0.2F));
-  writer.commit();
-  save_text(R"({"peft_type": "LORA", "r": 1, "lora_alpha": 1})", folder.path() / "adapter_config.json");
   model.info.config = "";
-  return load_lora(model, folder.path());
+  return load_lora(model, RandomAdapter(modules, seed).path());
 }
+
+struct Stepping {
+  static constexpr std::size_t input_width = 8;
+  static constexpr std::size_t output_width = 8;
+  static constexpr Traits<Stepping> traits{.step = true};
+
+  Linear<8, 8> part;
+
+  static constexpr void visit(auto& visitor) { visitor("part", &Stepping::part); }
+
+  FixedRow<8> step(const FixedRow<8>& x, Step& step) const { return part.step(x, step); }
+  void forward(Input<8> x, Output<8> y, Pass pass) const { forward_by_steps(*this, x, y, pass); }
+};
 
 struct EditedAdapter : ScratchFolder {
   EditedAdapter(const std::string& name, const std::string& patch) {
@@ -114,6 +136,20 @@ TEST_CASE("sequences with different LoRAs, or none, share a batch and keep their
   }
 }
 
+TEST_CASE("a LoRA applies in a user's step, to the rows of its own sequence") {
+  Stepping layer;
+  seed(layer, 1);
+  const Lora stepping = load_lora(layer, RandomAdapter({{"part", {8, 8}}}, 1).path());
+  const std::vector<float> x = noise(8, 2);
+  Session adapted{layer, {.threads = 1, .lora = stepping}};
+  Session plain{layer, {.threads = 1}};
+  const auto together = Batch(layer, {.session = {.threads = 1}}).forward({{adapted, x}, {plain, x}});
+  CHECK(same_bits(together.slice(0, 1), Session(layer.part, {.threads = 1, .lora = stepping}).forward(x)));
+  CHECK(same_bits(together.slice(0, 1), adapted.forward(x)));
+  CHECK(same_bits(together.slice(1, 1), plain.forward(x)));
+  CHECK(!same_bits(together.slice(0, 1), together.slice(1, 1)));
+}
+
 TEST_CASE("an engine's requests share a prefix only under the same LoRA, also with an encoder or a capacity") {
   for (const std::string name : {"qwen3_moe", "switch"}) {
     const AnyModel model = open(family(name));
@@ -156,6 +192,15 @@ TEST_CASE("a LoRA that cannot be applied is refused by name") {
                 "model.layers.0.linear_attn.in_proj_z.lora_A.weight");
     load_lora(open(tiled.path()), folder.path());
   }());
+
+  CHECK_REFUSED(
+      UnsupportedError, "the embedding has the same matrix",
+      open(family("gemma3"), {.merge_lora = RandomAdapter({{"language_model.lm_head", {50, 32}}}, 1).path()}));
+  const RandomAdapter predicting(
+      {{"cls.predictions.decoder", {331, 24}}, {"bert.encoder.layer.0.attention.self.query", {24, 24}}}, 1);
+  CHECK_NOTHROW(load_lora(open(family("bert_heads")), predicting.path()));  // that model has no head
+  CHECK_REFUSED(UnsupportedError, "decoder.lora_A.weight cannot be applied",
+                load_lora(load<MaskedBert>(family("bert_heads")), predicting.path()));
 
   auto changed = load<TinyLlama>(base_of("llama"));
   const Lora lora = load_lora(changed, adapter("llama"));

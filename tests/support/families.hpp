@@ -12,6 +12,11 @@ inline std::filesystem::path family(const std::string& name) {
   return std::filesystem::path(GATEFOLD_FIXTURES) / "families" / name;
 }
 
+/// Of "bert_heads".
+inline constexpr EncoderShape bert_shape{
+    .vocabulary = 331, .width = 24, .layers = 2, .heads = {2, 2, 12}, .hidden = 40, .positions = 80, .token_types = 3};
+using MaskedBert = Bert<bert_shape, MaskedLMHead<331, 24>>;
+
 /// Into the type that the generator wrote for this checkpoint, or for one `like` it. It is compiled once, in
 /// families.cpp.
 AnyModel load_family(const std::filesystem::path& path, const LoadOptions& options = {.weights = Format::f32},

@@ -70,6 +70,12 @@ struct PassState {
     return false;
   }
 
+  /// What that row's LoRA adds to the matrix, or null.
+  [[nodiscard]] const LoraTerm* term_for(std::size_t row, const MatrixData& matrix) const {
+    const LoraWeights* own = row_loras.empty() ? lora : row_loras[row];
+    return own != nullptr ? own->term_for(&matrix) : nullptr;
+  }
+
   /// Which of `rows` rows is number `index` of the `count` whose results are read.
   [[nodiscard]] std::size_t wanted_row(std::size_t index, std::size_t count, std::size_t rows) const {
     return wanted.size() == count ? wanted[index] : rows - count + index;

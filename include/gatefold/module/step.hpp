@@ -97,8 +97,13 @@ class Step {
     return *static_cast<State*>(find_state(*place_.pass, place_.row, &layer, type, index, known_.size()));
   }
 
-  /// Whether all weights are f32, and the session has no observer, `top_k` or masked expert.
+  /// Whether all weights are f32, and the session has no observer, adapter, `top_k` or masked expert.
   [[nodiscard]] bool is_plain() const { return plain_; }
+
+  /// @private
+  [[nodiscard]] bool has_lora_for(const detail::MatrixData& matrix) const {
+    return !plain_ && row_has_lora(*place_.pass, place_.row, matrix);
+  }
 
   /// Runs the `step` of a part of a stack whose first layer has that index there, as `forward_in_stack` does.
   template <class L>
@@ -146,13 +151,22 @@ class Step {
   }
 
  private:
-  // These two take copies, so that the step itself needs no place in memory, and at most six, which go in registers.
+  // These take copies, so that the step itself needs no place in memory, and at most six, which go in registers.
 
   [[gnu::cold, gnu::noinline]] static void* find_state(const Pass& pass, std::size_t row, const void* layer,
                                                        const detail::StateType* type, std::size_t asked,
                                                        std::size_t known) {
     if (known != 0 && asked >= known) detail::PassState::refuse_second_use(type);
     return detail::state_of_row(pass, row, layer, type, known == 0 && row == 0);
+  }
+
+  /// For a row that the pass does not have it says yes, and the slow way then refuses that row.
+  [[gnu::cold, gnu::noinline]] static bool row_has_lora(const Pass& pass, std::size_t row,
+                                                        const detail::MatrixData& matrix) {
+    const detail::PassState& state = detail::state_of(pass);
+    if (!state.has_lora_for(&matrix)) return false;
+    if (!state.row_loras.empty() && row >= state.row_loras.size()) return true;
+    return state.term_for(row, matrix) != nullptr;
   }
 
   template <class Body>

@@ -145,6 +145,11 @@ class PeftFolder {
                                FunctionRef<void(LoraFactors)> take) const {
     const std::string tensor = tensor_of(path);
     const auto found = slices_.find(tensor);
+    // A multimodal model has its head under a longer name.
+    const bool of_tied_head =
+        family_ != nullptr && family_->tied && concat(".", tensor).ends_with(concat(".", family_->head_tensor));
+    if (found == slices_.end() && of_tied_head && family_->replaceable_part.empty())
+      refuse(a, "this head multiplies by the embedding's matrix, and takes no adapter");
     if (found == slices_.end() && family_ != nullptr && starts_as_any(family_->unused, tensor)) return;
     if (found == slices_.end())
       fail<MismatchError>(shown(a.file), ": adapts ", excerpt(tensor), ", which the model does not have");
@@ -179,8 +184,7 @@ class PeftFolder {
                          : of_inputs[(expert * rank + k) * inputs + channel];
       };
       const bool rows_are_outputs = slice.transpose == stored_transposed;
-      LoraFactors own{
-          slice.parameter, rank, {}, {}, family_ != nullptr && family_->tied && tensor == family_->head_tensor};
+      LoraFactors own{slice.parameter, rank, {}, {}, of_tied_head};
       for (std::size_t at = 0; at < rank * slice.columns(); ++at)
         own.down.push_back(factor(!rows_are_outputs, slice.first_column + at % slice.columns(), at / slice.columns()));
       for (std::size_t at = 0; at < slice.rows() * rank; ++at)

@@ -77,7 +77,7 @@ template <class A>
   kernel.own != nullptr ? kernel.apply_own(kernel.own, gate, x, size) : simd::activate<A>(kernel.kind, gate, x, size);
 }
 
-/// A product that is not f32.
+/// A product that is not f32, or that has a LoRA.
 [[gnu::cold]] inline void multiply_by_table(simd::FixedInput in, const float* past, const float* x,
                                             const LinearRef& map, float* y, Pass pass) {
   const std::span<float> columns = pass.take<float>(in.taps > 1 ? in.channels * in.taps : 0);
@@ -91,7 +91,7 @@ FixedRow<Rows> multiply_row(const float* past, const FixedRow<In.channels>& x, c
                             FixedValues<Rows> bias, Step& step) {
   const MatrixData& matrix = *weight.ref().matrix;
   FixedRow<Rows> y{typename FixedRow<Rows>::Unset()};
-  if (matrix.format == Format::f32 && matrix.memory) [[likely]] {
+  if (matrix.format == Format::f32 && matrix.memory && !step.has_lora_for(matrix)) [[likely]] {
     const auto* panels = reinterpret_cast<const float*>(matrix.memory.get());
     simd::multiply_fixed<Native, FixedRow<Rows>::count, In>(panels, past, x.vectors, y.vectors);
   } else {

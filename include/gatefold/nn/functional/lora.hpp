@@ -51,13 +51,11 @@ inline void add_loras(const PassState& pass, const MatrixData& matrix, StridedRo
     fail<UnsupportedError>("sequences with different LoRAs cannot share a pass in which a layer multiplies ", rows,
                            " rows in the place of its ", pass.row_loras.size(), "; Pass::subset tells whose they are");
   }
-  const auto lora_of = [&](std::size_t row) { return pass.row_loras.empty() ? pass.lora : pass.row_loras[row]; };
   pass.work.run(divide_up(rows, lora_rows), [&](std::size_t task, std::size_t /*worker*/) {
     const std::size_t end = std::min(rows, (task + 1) * lora_rows);
     for (std::size_t first = task * lora_rows, next = first; first < end; first = next) {
-      const LoraWeights* lora = lora_of(first);
-      while (next < end && lora_of(next) == lora) ++next;
-      if (const LoraTerm* term = lora != nullptr ? lora->term_for(&matrix) : nullptr) {
+      while (next < end && (pass.row_loras.empty() || pass.row_loras[next] == pass.row_loras[first])) ++next;
+      if (const LoraTerm* term = pass.term_for(first, matrix)) {
         add_lora_term(*pass.work.kernels, *term, matrix, {x.data + first * x.stride, x.stride},
                       {y.data + first * y.stride, y.stride}, next - first);
       }
