@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <gatefold/text.hpp>
+#include <gatefold/text/engine/slot_pool.hpp>
 #include <random>
 #include <semaphore>
 #include <thread>
@@ -130,6 +131,35 @@ TEST_CASE_FIXTURE(Served, "a long prompt is cut while another request decodes") 
   CHECK(decoding.get().tokens.size() == 60);
   CHECK(Probe::most_rows == 25);
   CHECK(is_as_alone(reply, long_one));
+}
+
+TEST_CASE_FIXTURE(Served, "a short request that waits for a shared start does not wait for other long prompts") {
+  Engine engine{model, tokenizer, {.session = {.chunk = 32, .threads = 1}}};
+  std::vector requests{request(some(300, 1), 1), request(some(400, 2), 1), request(some(10, 3, some(20, 2)), 1)};
+  std::atomic<int> finished = 0;
+  std::atomic<int> place = -1;
+  for (Request& asked : requests) {
+    asked.options.filter = [&, is_short = asked.tokens.size() == 30](std::span<float>, std::span<const Token>) {
+      const int before = finished++;
+      if (is_short && place < 0) place = before;
+    };
+  }
+  CHECK(rows_for(engine, requests) < 300 + 400 + 30);  // so it did wait
+  CHECK(place == 0);
+}
+
+TEST_CASE_FIXTURE(Served, "a request lets go at once of the pages that it does not share, as the budget assumes") {
+  Session empty{model, {.threads = 1}};
+  detail::SlotPool pool(empty.runner(), endless, 1);
+  const auto first = pool.take(some(300, 1), {}, 300);
+  first->session->forward(first->tokens.data(), 300, nullptr, 0);
+  CHECK(pool.take(some(5, 2, some(20, 1)), {}, 25)->position() == 20);
+  const auto last_page = [&] {
+    return static_cast<const detail::Cache*>(first->session->sequence().states[0]->object())->head(0).pages[4];
+  };
+  const std::byte* before = last_page();
+  first->session->forward(first->tokens.data(), 1, nullptr, 0);
+  CHECK(last_page() == before);  // it would copy a page that the other still held
 }
 
 TEST_CASE_FIXTURE(Served, "requests wait or pause for memory, and still get their own bits") {

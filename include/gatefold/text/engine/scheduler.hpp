@@ -87,6 +87,11 @@ class Scheduler {
 
     [[nodiscard]] std::size_t unfed() const { return slot->tokens.size() - slot->position(); }
     [[nodiscard]] bool is_decoding() const { return unfed() == 1 && slot->position() >= start; }
+
+    /// How many rows it takes until this request, or one that waits for its start, can go on.
+    [[nodiscard]] std::size_t rows_to_go() const {
+      return slot->awaited > slot->position() ? slot->awaited - slot->position() : unfed();
+    }
   };
   using Tasks = std::list<Task>;
 
@@ -194,7 +199,7 @@ class Scheduler {
       left -= std::min(left, task.rows);
     };
     if (!reading.empty()) give(*reading.front(), divide_up(left, 2));
-    std::ranges::sort(reading, {}, &Task::unfed);
+    std::ranges::sort(reading, {}, &Task::rows_to_go);
     for (Task* task : reading) {
       if (left != 0) give(*task, task->rows + left);
     }

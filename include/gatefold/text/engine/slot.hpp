@@ -28,8 +28,9 @@ struct Slot {
   std::shared_ptr<Runner> session;
   CacheKey key;
   std::vector<Token>
-      tokens;              ///< all that the session holds, which an endless one forgets, and then those still to feed
-  std::size_t prompt = 0;  ///< how many of them the latest request brought
+      tokens;               ///< all that the session holds, which an endless one forgets, and then those still to feed
+  std::size_t prompt = 0;   ///< how many of them the latest request brought
+  std::size_t awaited = 0;  ///< the first position that a waiting request needs it to reach, unless it is past that
   std::array<std::size_t, snapshot_slots> snapshots{};  ///< the position that each was planned for
 
   /// One for each page of positions that it has memory for. Slots that share a page of their caches share this too.

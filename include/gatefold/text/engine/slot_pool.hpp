@@ -79,6 +79,7 @@ class SlotPool {
       const std::size_t common = fits(*slot, key) ? slot->common_start(tokens) : 0;
       if (common <= slot->position() || common < reused + worth_sharing) return false;
       if (slot->snapshots[branch] <= slot->position()) slot->plan_snapshot(branch, common);
+      if (slot->awaited <= slot->position() || common < slot->awaited) slot->awaited = common;
       return true;
     });
   }
@@ -104,11 +105,13 @@ class SlotPool {
     if (source) slot->snapshots = source->snapshots;
     if (!source) slot->session->set_lora({key.lora});
     slot->session->rewind(slot->position() - reused);
+    slot->session->replay({}, 0);  // computes nothing, but lets go of the later pages, which the budget does not count
     for (std::size_t& place : slot->snapshots) place = place <= reused ? place : 0;
     if (common >= reused + worth_sharing && !is_lent()) slot->plan_snapshot(branch, common);  // for the next like it
     slot->tokens.assign(tokens.begin(), tokens.end());
     slot->key = key;
     slot->prompt = tokens.size();
+    slot->awaited = 0;
     if (in_place) slot->pages = std::move(next->pages);
     busy_.push_back(slot);
     idle_.remove(slot);
