@@ -33,35 +33,72 @@ struct TensorSpec {
   std::string_view dtype{};  ///< unless empty, the type of values that `append_bytes` is given
 };
 
-/// Takes the values of its tensors in order, in pieces of any size, so that no tensor need be in memory whole.
-/// The file appears at `commit`. Every member throws `FileError` if writing fails, and `InputError` if it is misused.
-class SafetensorsWriter {
- public:
-  /// `metadata` gains `format: pt`, which transformers looks for. If it has a blank checksum, `commit` fills that in.
-  SafetensorsWriter(const std::filesystem::path& path, std::vector<TensorSpec> specs,
-                    std::map<std::string, std::string> metadata = {}, const NewFileAccess& access = {})
-      : path_(path), file_(path, access), has_checksum_(metadata.contains(std::string(safetensors::checksum_key))) {
+/// Where tensors lie in a file that has them in this order, and the bytes that come before them.
+struct SafetensorsLayout {
+  struct Part {
+    std::string name;
+    Element element;
+    std::size_t value_bytes;
+    std::size_t elements;
+    std::uint64_t offset;  ///< after `header`
+    std::size_t written = 0;
+  };
+
+  std::string header;
+  std::vector<Part> parts;
+
+  /// `metadata` gains `format: pt`, which transformers looks for. Throws `InputError`.
+  SafetensorsLayout(const std::filesystem::path& path, std::vector<TensorSpec> specs,
+                    std::map<std::string, std::string> metadata = {}) {
     metadata["format"] = "pt";
-    Json header = Json::object();
-    header[safetensors::metadata_key] = metadata;
+    Json entries = Json::object();
+    entries[safetensors::metadata_key] = metadata;
     std::uint64_t offset = 0;
     for (TensorSpec& spec : specs) {
+      const auto refuse = [&](std::string_view why) {
+        fail<InputError>(shown(path), ": tensor ", excerpt(spec.name), " ", why);
+      };
       const auto elements = count_elements(spec.shape);
-      if (!elements || spec.shape.size() > max_rank) refuse(spec.name, "has too large a shape");
-      if (spec.element == Element::other) refuse(spec.name, "has an element type other than F32, F16 and BF16");
-      if (header.contains(spec.name)) refuse(spec.name, "has a name that is already taken");
+      if (!elements || spec.shape.size() > max_rank) refuse("has too large a shape");
+      if (spec.element == Element::other) refuse("has an element type other than F32, F16 and BF16");
+      if (entries.contains(spec.name)) refuse("has a name that is already taken");
       const std::size_t value_bytes =
           spec.dtype.empty() ? element_bytes(spec.element) : safetensors::find_dtype(spec.dtype)->bits / 8;
-      const std::uint64_t end = offset + *elements * value_bytes;
-      Json& entry = header[spec.name];
+      const std::size_t count = elements.value_or(0);
+      const std::uint64_t end = offset + count * value_bytes;
+      Json& entry = entries[spec.name];
       entry["dtype"] = std::ranges::find(safetensors::dtypes, spec.element, &safetensors::Dtype::element)->name;
       if (spec.integers) entry["dtype"] = "I32";
       if (!spec.dtype.empty()) entry["dtype"] = spec.dtype;
       entry["shape"] = spec.shape;
       entry["data_offsets"] = std::array{offset, end};
-      parts_.push_back({std::move(spec.name), spec.element, value_bytes, *elements, std::exchange(offset, end)});
+      parts.push_back({std::move(spec.name), spec.element, value_bytes, count, std::exchange(offset, end)});
     }
-    write_header(header);
+    try {
+      header = entries.dump();
+    } catch (const Json::exception&) {
+      fail<InputError>(shown(path), ": a tensor's name or the metadata is not valid UTF-8");
+    }
+    // Readers that map the file want its data aligned.
+    header.resize((header.size() + 7) / 8 * 8, ' ');
+    check_json_limits(header, shown(path) + ": its header", {{1, max_tensors, "tensors"}});
+    const std::uint64_t size = header.size();
+    header.insert(0, reinterpret_cast<const char*>(&size), sizeof size);
+  }
+};
+
+/// Takes the values of its tensors in order, in pieces of any size, so that no tensor need be in memory whole.
+/// The file appears at `commit`. Every member throws `FileError` if writing fails, and `InputError` if it is misused.
+class SafetensorsWriter {
+ public:
+  /// If `metadata` has a blank checksum, `commit` fills that in.
+  SafetensorsWriter(const std::filesystem::path& path, std::vector<TensorSpec> specs,
+                    std::map<std::string, std::string> metadata = {}, const NewFileAccess& access = {})
+      : path_(path), file_(path, access), has_checksum_(metadata.contains(std::string(safetensors::checksum_key))) {
+    SafetensorsLayout layout(path, std::move(specs), std::move(metadata));
+    file_.write(layout.header);
+    data_start_ = layout.header.size();
+    parts_ = std::move(layout.parts);
   }
 
   /// Adds the next values, rounded to their tensors' types. They may span several tensors.
@@ -109,14 +146,7 @@ class SafetensorsWriter {
   }
 
  private:
-  struct Part {
-    std::string name;
-    Element element;
-    std::size_t value_bytes;
-    std::size_t elements;
-    std::uint64_t offset;
-    std::size_t written = 0;
-  };
+  using Part = SafetensorsLayout::Part;
 
   Element make_room(Part& part, std::size_t count) {
     if (count > part.elements - part.written) refuse(part.name, "got more than its ", part.elements, " values");
@@ -128,22 +158,6 @@ class SafetensorsWriter {
   template <class... Parts>
   [[noreturn]] void refuse(const std::string& tensor, const Parts&... parts) const {
     fail<InputError>(shown(path_), ": tensor ", excerpt(tensor), " ", parts...);
-  }
-
-  void write_header(const Json& header) {
-    std::string text;
-    try {
-      text = header.dump();
-    } catch (const Json::exception&) {
-      fail<InputError>(shown(path_), ": a tensor's name or the metadata is not valid UTF-8");
-    }
-    // Readers that map the file want its data aligned.
-    text.resize((text.size() + 7) / 8 * 8, ' ');
-    const std::uint64_t size = text.size();
-    check_json_limits(text, shown(path_) + ": its header", {{1, max_tensors, "tensors"}});
-    file_.write(std::as_bytes(std::span(&size, 1)));
-    file_.write(text);
-    data_start_ = sizeof size + size;
   }
 
   template <class Half>

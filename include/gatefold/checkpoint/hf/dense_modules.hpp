@@ -5,7 +5,6 @@
 #pragma once
 
 #include <cstddef>
-#include <cstdint>
 #include <filesystem>
 #include <memory>
 #include <span>
@@ -13,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include "../../io/safetensors_writer.hpp"
 #include "../../io/tensor_files.hpp"
 #include "../../module/model_info.hpp"
 #include "sentence_files.hpp"
@@ -47,20 +47,16 @@ namespace gatefold::detail {
   for (const SentenceModule& step : modules_of(files)) {
     if (step.kind != "Dense" || files.find(step.weights_file()) == nullptr) continue;
     const Config tensors = files.object(step.weights_file());
-    Json header;
+    std::vector<TensorSpec> specs;
     std::string data;
     for (const auto& [name, entry] : tensors.json().get_ref<const Json::object_t&>()) {
       const std::span<const float> values = dense_tensor(tensors.object(name), info);
-      header[name] = {{"dtype", "F32"},
-                      {"shape", entry.at("shape")},
-                      {"data_offsets", Json::array({data.size(), data.size() + values.size_bytes()})}};
+      const std::vector<Token> shape = tensors.object(name).tokens("shape");
+      specs.push_back({name, Element::f32, std::vector<std::size_t>(shape.begin(), shape.end())});
       data.append(reinterpret_cast<const char*>(values.data()), values.size_bytes());
     }
-    std::string text = header.dump();
-    text.resize(round_up(text.size(), sizeof(std::uint64_t)), ' ');
-    const std::uint64_t size = text.size();
-    out.add(module_path(folder, step.weights_file()),
-            concat(std::string_view(reinterpret_cast<const char*>(&size), sizeof size), text, data));
+    const std::filesystem::path path = module_path(folder, step.weights_file());
+    out.add(path, SafetensorsLayout(path, std::move(specs)).header + data);
   }
 }
 
