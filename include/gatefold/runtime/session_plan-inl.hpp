@@ -167,6 +167,7 @@ namespace gatefold::detail {
   constexpr std::size_t largest_cache = std::size_t{128} << 20U;
   plan.read_once = plan.weight_bytes > largest_cache && !is_intel();
   plan.plain = is_plain(inventory, options);
+  plan.head_kind = inventory.structure.kind_of("head");
 
   plan.scratch = needs.scratch.total() + needs.spare_scratch + arena_bytes<bool>(needs.states.size()) +
                  arena_bytes<const void*>(needs.has_loras ? needs.rows : 0) +

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <string>
 #include <vector>
 
 #include "../kernels/attention/cache.hpp"
@@ -28,6 +29,7 @@ struct SessionPlan {
   std::size_t source_width = 0;    ///< of the rows that cross-attention reads; 0 if there is none
   std::vector<CacheShape> caches;  ///< in the order of `needs.states`; it says nothing of a layer's own `State`
   std::vector<ExpertId> masked;    ///< rising
+  std::string head_kind;           ///< of the part "head", such as "Classifier"
   std::size_t scratch = 0;
   std::size_t weight_bytes = 0;
   bool read_once = false;  ///< as in `Workspace`

@@ -66,7 +66,7 @@ Ranking rank_documents(Runner& session, const ModelInfo& info, const Tokenizer& 
 GATEFOLD_INLINE Classification classify_texts(Runner& session, const ModelInfo& info, std::size_t count,
                                               FunctionRef<EncodedText(std::size_t, std::size_t)> encode,
                                               const ClassifyOptions& options) {
-  if (const std::string head = head_kind(session);
+  if (const std::string& head = session.plan().head_kind;
       session.model().gives_logits || (!head.empty() && head != "Classifier"))
     fail<InputError>("the model has no head that classifies a text, as that of BertForSequenceClassification does");
   const auto keys = [](const std::string& text) {
@@ -99,7 +99,7 @@ GATEFOLD_INLINE Ranking rank_documents(Runner& session, const ModelInfo& info, c
                                        std::string_view query, std::span<const std::string> documents,
                                        const ClassifyOptions& options) {
   require_utf8(query, "the query");
-  if (head_kind(session) != "Identity" && session.model().output_width != 1 && !session.model().gives_logits)
+  if (session.plan().head_kind != "Identity" && session.model().output_width != 1 && !session.model().gives_logits)
     fail<InputError>("rerank takes a cross-encoder with one label, and this model has ", session.model().output_width,
                      "; use classify");
   const auto encode = [&](std::size_t index, std::size_t most) {

@@ -141,7 +141,7 @@ inline void write_embedding(const EmbedSettings& settings, const float* rows, st
 GATEFOLD_INLINE Embeddings embed_texts(Runner& session, const ModelInfo& info, const Tokenizer& tokenizer,
                                        std::span<const std::string> texts, const EmbedOptions& options) {
   if (session.model().gives_logits) fail<InputError>("embed takes an encoder, and this model generates text");
-  const std::string head = head_kind(session);
+  const std::string& head = session.plan().head_kind;
   if (info.config.find("Classification\"") != std::string::npos && (head == "Classifier" || head == "Linear"))
     fail<InputError>("embed takes an encoder without a head, and this model classifies; use classify or rerank");
   EmbedSettings settings = embed_settings(options, info, tokenizer);

@@ -4,18 +4,12 @@
 #include <algorithm>
 #include <cstddef>
 #include <stop_token>
-#include <string>
 #include <vector>
 
 #include "../runtime/runner.hpp"
 #include "tokenizer.hpp"
 
 namespace gatefold::detail {
-
-/// The kind of the model's part "head", such as "Classifier".
-inline std::string head_kind(const Runner& session) {
-  return std::string(session.model().inventory().structure.kind_of("head"));
-}
 
 /// Calls `take` with the rows of each text that `encode` gives, and returns how many were truncated.
 inline std::size_t run_encoder(Runner& session, std::size_t count, FunctionRef<EncodedText(std::size_t)> encode,

@@ -10,6 +10,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <ranges>
 #include <stop_token>
 #include <thread>
 #include <utility>
@@ -28,6 +29,7 @@ class EngineThread {
         options_(checked(model, options)),
         batch_(model, {.session = options_.session}),
         empty_(batch_.new_session_for_any_lora()),
+        inventory_(model.inventory()),
         setup_(JobSetup{&info_, &tokenizer_, nullptr}.for_session(empty_)),
         scheduler_(
             info_, empty_,
@@ -58,7 +60,7 @@ class EngineThread {
       if (!request.messages.empty() && options_.chat_template) setup.format = &options_.chat_template->format();
     }
     empty_.check_usable("engine");
-    if (request.lora.weights) request.lora.weights->check_fits(empty_.model().inventory());
+    if (request.lora.weights) request.lora.weights->check_fits(inventory_);
     auto mailbox = std::make_shared<Mailbox>(request.options.stop, thread_.get_id());
     request.options.stop = mailbox->stop.get_token();
     std::list<Arrival> arrival;
@@ -99,16 +101,14 @@ class EngineThread {
     if (!options.memory) return options;
     const SessionPlan plan = plan_session(model, options.session, 1, true);
     const SequenceBytes bytes(plan);
-    std::size_t pages = divide_up(std::min(plan.context, SessionPlan::max_context), cache_block);
-    if (bytes.of(pages) <= *options.memory) return options;
-    if (bytes.of(1) > *options.memory)
+    const std::size_t pages = divide_up(std::min(plan.context, SessionPlan::max_context), cache_block);
+    const auto fits = [&](std::size_t count) { return bytes.of(count) <= *options.memory; };
+    if (fits(pages)) return options;
+    if (!fits(1))
       fail<InputError>("the engine's memory is ", *options.memory, " bytes, but the shortest request takes ",
                        bytes.of(1));
-    for (std::size_t least = 1; least < pages;) {
-      const std::size_t middle = (least + pages + 1) / 2;
-      bytes.of(middle) <= * options.memory ? least = middle : pages = middle - 1;
-    }
-    options.session.context = pages * cache_block;
+    const std::size_t too_many = *std::ranges::partition_point(std::views::iota(std::size_t{1}, pages + 1), fits);
+    options.session.context = (too_many - 1) * cache_block;
     return options;
   }
 
@@ -162,6 +162,7 @@ class EngineThread {
   EngineOptions options_;
   BatchRunner batch_;
   Runner empty_;
+  Inventory inventory_;  // that each request's LoRA is checked against
   JobSetup setup_;
   Scheduler scheduler_;
   std::stop_source stop_;
