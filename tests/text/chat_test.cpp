@@ -165,6 +165,29 @@ TEST_CASE_FIXTURE(ScriptedParts, "stop strings and a filter hold for the answer,
   CHECK(parts("a</think>no[1]") == "a|[1]");
 }
 
+TEST_CASE_FIXTURE(ScriptedParts, "an answer keeps the blanks that its filter has counted") {
+  for (const char* name : {"byte_level", "llama2"}) {
+    tokenizer = Tokenizer(tokenizer_file(name));
+    options = {.max_tokens = 20, .filter = choice_filter({" a ."}, tokenizer, std::vector{2})};
+    for (const char* end : {"assistant:", "<think></think>"}) {
+      source = end;
+      CHECK((*this)(std::vector<Token>(20, 2)).text == " a .");
+    }
+  }
+
+  const EditedCheckpoint folder("llama");
+  folder.write("tokenizer.json", detail::read_file(tokenizer_file("llama2")));
+  folder.write("tokenizer_config.json", R"({"clean_up_tokenization_spaces": true,
+      "clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output": true})");
+  tokenizer = Tokenizer(folder.path());
+  REQUIRE(tokenizer.decode(tokenizer.encode("a .", {.add_special_tokens = false})) == "a.");
+  options.filter = json_schema_filter(R"({"const": "a ."})", tokenizer, std::vector{2});
+  options.end_tokens = {2};
+  CHECK((*this)(std::vector<Token>(20, 2)).text.ends_with(R"("a .")"));
+  Session session{model, {.threads = 1}};
+  CHECK(generate(session, tokenizer, "b", options).text.ends_with(R"("a .")"));
+}
+
 TEST_CASE_FIXTURE(ScriptedParts, "a control token of a reply stays one in later turns, unless it was only spelled") {
   const Reply written = (*this)("<s>call");
   CHECK(written.text == "<s>call");

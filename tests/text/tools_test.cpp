@@ -168,6 +168,49 @@ TEST_CASE_FIXTURE(Calling, "a malformed call is reported with its text, and thos
   }
 }
 
+TEST_CASE_FIXTURE(Calling, "in every syntax, a call of an unknown tool leaves the next call whole") {
+  for (const auto& [mark, calls] : examples()) {
+    CAPTURE(mark);
+    use(mark);
+    const Reply reply = (*this)(detail::replace_all(calls, "find", "lose"));
+    REQUIRE((reply.calls.size() == 1 && reply.malformed_calls.size() == 1));
+    CHECK(reply.malformed_calls[0].error == "there is no tool named lose");
+    CHECK(streamed == "|now|{}");
+  }
+  use("<|start_of_role|>");
+  CHECK(parts(R"(<|tool_call|>[{"name": "now"}, {"name": "now", "a": 1}, {"name": "now"}])") ==
+        R"(|now{}|now{}|the call has the key a in {"name": "now", "a": 1})");
+  use("<|start_header_id|>");
+  CHECK(parts(R"({"name": "rm", "parameters": {}})") ==
+        R"(|there is no tool named rm in {"name": "rm", "parameters": {}})");
+}
+
+TEST_CASE_FIXTURE(Calling, "a call that a malformed one only quotes is not made") {
+  const auto is_one_malformed = [&](const std::string& text) {
+    const Reply reply = (*this)(text);
+    return reply.calls.empty() && reply.malformed_calls.size() == 1 && reply.malformed_calls[0].text == text;
+  };
+  const std::string quoting = R"("arguments": {"city": "see <tool_call>{'name': 'now'}</tool_call> and)";
+  CHECK(is_one_malformed(R"(<tool_call>{"name": "find", )" + quoting));
+  CHECK(is_one_malformed(R"(<tool_call>{"name": "lose", )" + quoting + R"("}}</tool_call>)"));
+  CHECK(is_one_malformed(R"(<tool_call>{"name": "find", "a": 1, )" + quoting + R"("}}</tool_call>)"));
+  CHECK(is_one_malformed(R"(<tool_call>{"name": "find", )" + quoting + R"(" 1}}</tool_call>)"));
+  use("<parameter=");
+  CHECK(is_one_malformed("<tool_call><function=find><parameter=city><tool_call><function=now></function></tool_call>"));
+}
+
+TEST_CASE_FIXTURE(Calling, "an answer in a given form is no call, but a filter of the user's leaves calls alone") {
+  const std::string call = R"({"name": "now", "parameters": {}})";
+  use("<|start_header_id|>");
+  options.filter = [](std::span<float> logits, std::span<const Token>) { logits[0] = -1; };
+  CHECK(parts(call) == "|now{}");
+  options.filter = json_schema_filter("{}", tokenizer, std::vector{2});
+  CHECK(parts(call) == call);
+  use("<|channel|>");
+  const Reply reply = (*this)("<|channel|>commentary to=functions.now<|message|>{}");
+  CHECK((reply.text == "{}" && reply.calls.empty() && reply.recipient.empty() && reply.message.content == "{}"));
+}
+
 TEST_CASE_FIXTURE(Calling, "a call goes back in the form that the template shows, and its result finds it") {
   const std::string call = R"(<tool_call>{"name": "find", "arguments": {"city":"<s>"}}</tool_call>)";
   const auto shown_by = [&](const std::string& turn) {

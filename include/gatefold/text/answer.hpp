@@ -13,6 +13,7 @@
 
 #include "../runtime/runner.hpp"
 #include "generate_options.hpp"
+#include "schema/token_mask.hpp"
 #include "stop_strings.hpp"
 #include "tokenizer.hpp"
 
@@ -92,11 +93,14 @@ inline bool has_text(const Tokenizer& tokenizer, Token token) {
 /// The text of an answer, up to a stop string. It leaves special tokens out, but a stop string may hold a whole one.
 class AnswerText {
  public:
-  AnswerText(const Tokenizer& tokenizer, std::span<const Token> before, const std::vector<std::string>& stop_strings)
+  AnswerText(const Tokenizer& tokenizer, std::span<const Token> before, const std::vector<std::string>& stop_strings,
+             const LogitFilter& filter)
       : tokenizer_(&tokenizer),
         stream_(tokenizer, before),
         with_special_(stop_strings),
-        without_special_(stop_strings) {}
+        without_special_(stop_strings) {
+    if (const auto* form = filter.target<schema::MaskFilter>()) stream_.keep_blanks(form->counts_first_blanks);
+  }
 
   /// These two return what the text gains.
   std::string push(Token token) {

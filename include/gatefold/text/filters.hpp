@@ -56,7 +56,7 @@ LogitFilter choice_filter(const std::vector<std::string>& choices, const Tokeniz
   }
   detail::schema::TextGrammar grammar;
   return detail::schema::filter_of(grammar, grammar.texts(std::move(texts), false), tokenizer.codec(), end_tokens,
-                                   "the pattern");
+                                   "the pattern", true);
 }
 
 [[gnu::cold]] GATEFOLD_INLINE LogitFilter choice_filter(const std::vector<std::string>& choices,
@@ -67,7 +67,7 @@ LogitFilter choice_filter(const std::vector<std::string>& choices, const Tokeniz
     detail::require_utf8(choice, "a choice");
     grammar.move(start, detail::schema::done, grammar.word(choice));
   }
-  return detail::schema::filter_of(grammar, start, tokenizer.codec(), end_tokens, "the list of choices");
+  return detail::schema::filter_of(grammar, start, tokenizer.codec(), end_tokens, "the list of choices", true);
 }
 #endif
 

@@ -68,7 +68,7 @@ GATEFOLD_INLINE Generation generate_text(Runner& session, const ModelInfo& info,
   const std::vector<Token> tokens = tokenizer.encode(prompt, {.add_special_tokens = source || session.position() == 0});
   GenerateOptions for_tokens = options;
   AnswerText text(tokenizer, source ? std::span<const Token>() : tokens,
-                  stop_strings_for(info, std::exchange(for_tokens.stop_strings, {})));
+                  stop_strings_for(info, std::exchange(for_tokens.stop_strings, {})), options.filter);
   Generation result = generate_tokens(session, info, tokens, for_tokens, [&](Token token) {
     const std::string piece = text.push(token);
     return (!on_text || piece.empty() || on_text(piece)) && !text.stopped();

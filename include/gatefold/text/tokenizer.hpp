@@ -204,6 +204,9 @@ class TextStream {
     return text;
   }
 
+  /// @private
+  void keep_blanks(bool at_start) { state_.keep_blanks(at_start); }
+
  private:
   Tokenizer tokenizer_;
   DecodeOptions options_;

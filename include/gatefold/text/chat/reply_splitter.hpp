@@ -44,6 +44,9 @@ class ReplySplitter {
     }
   }
 
+  /// Otherwise the blanks after the reasoning are no part of the answer.
+  void keep_first_blanks() { keeps_first_blanks_ = true; }
+
   void push(std::string_view piece, Sink sink) {
     held_ += piece;
     if (state_ == State::undecided && !decide()) return;
@@ -113,7 +116,7 @@ class ReplySplitter {
       header_ += text;
       return;
     }
-    if (drops_blanks_) text = without_first_blanks(text);
+    if (drops_blanks_ && !(keeps_first_blanks_ && state_ == State::answer)) text = without_first_blanks(text);
     if (text.empty()) return;
     const bool thinks = state_ == State::reasoning;
     if (thinks && drops_blanks_ && has_thought_) sink("\n", ReplyPart::reasoning);  // between two messages
@@ -128,6 +131,7 @@ class ReplySplitter {
   std::string_view close_;  // what ends the present part, if anything does
   std::string_view close_after_label_;
   bool drops_blanks_ = false;
+  bool keeps_first_blanks_ = false;
   bool has_thought_ = false;
   std::string held_;
   std::string header_;

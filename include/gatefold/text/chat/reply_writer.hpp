@@ -32,6 +32,7 @@ class ReplyWriter {
         options_(std::move(options)),
         on_text_(std::move(on_text)),
         filter_(std::exchange(options_.filter, nullptr)),
+        has_form_(filter_.target<schema::MaskFilter>() != nullptr),
         stops_(stop_strings_for(*setup.info, std::exchange(options_.stop_strings, {}))),
         splitter_(prompt, format_.has_channels, filter_ != nullptr),
         stream_(tokenizer_, {}, {.skip_special_tokens = false}),
@@ -42,6 +43,10 @@ class ReplyWriter {
     options_.end_tokens = ends_;
     digest_.add(prompt.text);
     expect_calls(cache_group);
+    if (const auto* form = filter_.target<schema::MaskFilter>()) {
+      stream_.keep_blanks(form->counts_first_blanks);
+      if (form->counts_first_blanks) splitter_.keep_first_blanks();
+    }
     if (filter_)
       options_.filter = [this](std::span<float> logits, std::span<const Token> made) { filter(logits, made); };
   }
@@ -68,7 +73,7 @@ class ReplyWriter {
     reply_.drafted_tokens = made.drafted_tokens;
     reply_.accepted_tokens = made.accepted_tokens;
     reply_.finish = stops_.found() ? Finish::stop_string : made.finish;
-    reply_.recipient = splitter_.recipient();
+    if (!has_form_) reply_.recipient = splitter_.recipient();
     if (calls_) {
       reply_.calls = std::move(calls_->calls);
       reply_.malformed_calls = std::move(calls_->malformed);
@@ -92,7 +97,7 @@ class ReplyWriter {
     if (enforced && !format_.tool_syntax)
       fail<UnsupportedError>(
           "the chat template has no known syntax for tool calls; TemplateOptions::tool_syntax can give it");
-    if (!format_.tool_syntax) return;
+    if (!format_.tool_syntax || has_form_) return;
     const ToolSyntax syntax = *format_.tool_syntax;
     check_syntax(syntax);
     if (enforced)
@@ -162,6 +167,7 @@ class ReplyWriter {
   GenerateOptions options_;
   ReplyCallback on_text_;
   LogitFilter filter_;
+  bool has_form_;  // the user asks for JSON, a pattern or a choice, so all of the answer is that and none of it a call
   std::vector<Token> ends_;
   StopStrings stops_;
   ReplySplitter splitter_;

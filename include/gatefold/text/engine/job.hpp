@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <memory>
 #include <optional>
+#include <ranges>
 #include <span>
 #include <string>
 #include <utility>
@@ -48,7 +49,7 @@ class TextJob final : public Job {
     if (setup.tokenizer == nullptr && !options.stop_strings.empty()) fail<InputError>("stop strings need a tokenizer");
     if (setup.tokenizer == nullptr) return;
     text_.emplace(*setup.tokenizer, setup.reads_source ? std::span<const Token>() : prompt,
-                  stop_strings_for(*setup.info, std::exchange(options.stop_strings, {})));
+                  stop_strings_for(*setup.info, std::exchange(options.stop_strings, {})), options.filter);
   }
 
   bool push(Token token) override { return !text_ || (give(text_->push(token)) && !text_->stopped()); }
@@ -128,11 +129,9 @@ class ChatJob final : public Job {
     if (request_.when_full != WhenFull::drop_oldest) return false;
     const std::size_t wanted = generated + std::max<std::size_t>(std::min(remaining, setup_.context / 4), 1);
     const auto tokens_without = [&](std::size_t groups) { return encode_typed(*setup_.tokenizer, render(groups)); };
-    std::size_t least = dropped_;
-    for (std::size_t most = order_.size() + 1; least < most;) {
-      const std::size_t middle = (least + most) / 2;
-      tokens_without(middle).size() + wanted <= setup_.context ? most = middle : least = middle + 1;
-    }
+    const auto too_long = [&](std::size_t groups) { return tokens_without(groups).size() + wanted > setup_.context; };
+    const auto choices = std::views::iota(dropped_, order_.size() + 2);  // the last one drops all that may go
+    const std::size_t least = *std::ranges::partition_point(choices.begin(), choices.end() - 1, too_long);
     std::vector<Token> shorter = tokens_without(least);
     if (shorter.size() >= prompt.size()) return false;
     prompt = std::move(shorter);

@@ -148,6 +148,7 @@ class TokenMask {
 /// A `LogitFilter` that is known by its type.
 struct MaskFilter {
   std::shared_ptr<TokenMask> mask;
+  bool counts_first_blanks;  ///< whether an answer may no longer fit without the blanks at its start
 
   void operator()(std::span<float> logits, std::span<const Token> generated) const { mask->apply(logits, generated); }
 };
@@ -159,8 +160,9 @@ inline void check_filter(const LogitFilter& filter, const TextCodec& codec) {
 
 /// It takes the grammar over.
 [[gnu::cold]] inline LogitFilter filter_of(Automaton& grammar, NodeId start, const TextCodec& codec,
-                                           std::span<const Token> ends, const char* subject) {
-  return MaskFilter{std::make_shared<TokenMask>(std::move(grammar), start, codec, ends, subject)};
+                                           std::span<const Token> ends, const char* subject,
+                                           bool counts_first_blanks = false) {
+  return MaskFilter{std::make_shared<TokenMask>(std::move(grammar), start, codec, ends, subject), counts_first_blanks};
 }
 
 }  // namespace gatefold::detail::schema

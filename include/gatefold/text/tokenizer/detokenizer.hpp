@@ -43,7 +43,8 @@ struct DecodingRules {
 class Detokenizer {
  public:
   /// `rules` must outlive it.
-  explicit Detokenizer(const DecodingRules& rules) : rules_(&rules), strips_left_(rules.strip_count) {}
+  explicit Detokenizer(const DecodingRules& rules)
+      : rules_(&rules), strips_left_(rules.strip_count), cleans_up_(rules.cleans_up_spaces) {}
 
   /// Appends to `text` the characters that `piece` completes.
   void push(std::string piece, std::string& text) {
@@ -96,6 +97,13 @@ class Detokenizer {
   /// Drops the whole characters that are held back, for a text that continues a prompt.
   void drop_held_text() { cleanup_ = {}; }
 
+  /// From now on it drops no blank within the text, and with `at_start` none before it either.
+  void keep_blanks(bool at_start) {
+    cleans_up_ = false;
+    started_ |= at_start;
+    if (at_start) strips_left_ = 0;
+  }
+
  private:
   void give_up_character(std::string& text) {
     if (!held_.empty()) emit_invalid(held_.size(), text);
@@ -103,7 +111,7 @@ class Detokenizer {
   }
 
   void clean_up(std::string& text, std::size_t from, bool last) {
-    if (rules_->cleans_up_spaces) text.replace(from, std::string::npos, cleanup_.push(text.substr(from), last));
+    if (cleans_up_) text.replace(from, std::string::npos, cleanup_.push(text.substr(from), last));
   }
 
   std::string replaced(std::string piece, bool first) const {
@@ -137,6 +145,7 @@ class Detokenizer {
 
   const DecodingRules* rules_;
   std::size_t strips_left_;
+  bool cleans_up_;
   bool started_ = false;
   std::string held_;
   SpaceCleanup cleanup_;
