@@ -59,8 +59,9 @@ add_tiny_families(tiny_models)
 
 add_test_library(test_cases OBJECT)
 # Each unit compiles the shared model types again, so there are only two, or one where time matters more than memory.
-set(layer_folders core kernels tensor module nn moe runtime)
-set(model_folders io checkpoint models offload analysis text faults fuzz profile released)
+# The two take about equally long.
+set(layer_folders core kernels tensor module nn moe runtime io profile)
+set(model_folders checkpoint models offload analysis text faults fuzz released)
 if(GATEFOLD_QUICK OR "$CACHE{CMAKE_UNITY_BUILD}")
   add_test_unit(test_cases all ${layer_folders} ${model_folders} WITH size_errors.cpp fuzz/targets.cpp ${pages})
 else()
@@ -85,11 +86,14 @@ gatefold_model_type(test_cases CHECKPOINT fixtures/checkpoints/granitemoe NAME G
 
 add_library(test_main OBJECT main.cpp)
 target_link_libraries(test_main PUBLIC test_settings)
-# The linker keeps the first copy of an inline function. With the library's objects first, that is the optimised one.
-add_executable(gatefold_tests $<TARGET_OBJECTS:gatefold_compiled> kernels/emulated_test.cpp support/allocations.cpp)
-target_link_libraries(gatefold_tests PRIVATE test_cases tiny_models test_main)
+# It is apart from the program, whose own sources would be compiled only after all else.
+add_library(test_extras OBJECT kernels/emulated_test.cpp support/allocations.cpp)
+target_link_libraries(test_extras PUBLIC test_settings)
 set_source_files_properties(kernels/emulated_test.cpp PROPERTIES COMPILE_DEFINITIONS XSIMD_WITH_EMULATED=1
   COMPILE_OPTIONS $<$<NOT:$<CXX_COMPILER_ID:MSVC>>:-fwrapv>)  # as real lanes do
+# The linker keeps the first copy of an inline function. With the library's objects first, that is the optimised one.
+add_executable(gatefold_tests $<TARGET_OBJECTS:gatefold_compiled>)
+target_link_libraries(gatefold_tests PRIVATE test_extras test_cases tiny_models test_main)
 
 foreach(folder IN LISTS layer_folders model_folders)
   add_test(NAME ${folder} COMMAND gatefold_tests "--source-file=*/tests/${folder}/*")
@@ -146,6 +150,7 @@ endif()
 if(NOT MSVC AND NOT GATEFOLD_SANITIZE AND CMAKE_GENERATOR MATCHES "Makefiles|^Ninja$")  # these write compile_commands.json
   add_test(NAME size_errors COMMAND "${CMAKE_COMMAND}" "-DBUILD=${PROJECT_BINARY_DIR}" -DCOMPILER_ID=${CMAKE_CXX_COMPILER_ID}
     -P "${CMAKE_CURRENT_SOURCE_DIR}/size_errors_test.cmake")
+  set_tests_properties(size_errors PROPERTIES COST 100)  # it takes longest, so it starts first
 endif()
 
 if(NOT GATEFOLD_SANITIZE)
@@ -172,7 +177,7 @@ if(TARGET gatefold::mpi)
   foreach(ranks RANGE 1 4)
     add_test(NAME mpi_${ranks} COMMAND "${MPIEXEC_EXECUTABLE}" ${MPIEXEC_NUMPROC_FLAG} ${ranks} $<TARGET_FILE:gatefold_mpi_tests>)
     # Open MPI otherwise refuses more ranks than cores, and root, as in a container.
-    set_tests_properties(mpi_${ranks} PROPERTIES TIMEOUT 300 ENVIRONMENT
+    set_tests_properties(mpi_${ranks} PROPERTIES TIMEOUT 300 PROCESSORS ${ranks} ENVIRONMENT
       "OMPI_MCA_rmaps_base_oversubscribe=1;PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe;OMPI_ALLOW_RUN_AS_ROOT=1;OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1")
   endforeach()
 else()
