@@ -318,4 +318,13 @@ TEST_CASE_FIXTURE(Served, "a full chat drops its oldest turns, with their tool e
   CHECK(dropped_with(72, 5) == "1u2a3t4a6a7t8t");
   CHECK(dropped_with(45, 9, Finish::context_full) == "1u2a3t4a6a7t8t");
   CHECK_REFUSED(ContextFullError, "has 40 tokens", dropped_with(39, 1));
+
+  Session session{model, {.context = 60, .threads = 1}};
+  Chat chat(session, tokenizer, format);
+  chat.messages = {whole[0], whole[1], whole[2], {"user", text('&', 10)}};
+  chat.when_full = WhenFull::drop_oldest;
+  chat.reply({.max_tokens = 1});
+  chat.messages.pop_back();
+  const Reply longer = chat.reply({.max_tokens = 30, .end_tokens = std::vector<Token>()});
+  CHECK((longer.dropped.size() == 2 && longer.reused_tokens == 10));  // only the system message was not computed anew
 }

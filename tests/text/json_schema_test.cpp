@@ -220,6 +220,8 @@ TEST_CASE_FIXTURE(Filtered, "a regular expression or a list of choices holds the
   const LogitFilter choices = choice_filter({"the", "the end", "a|b"}, tokenizer, std::vector{end});
   for (const std::string text : {"the", "the end", "a|b", "the ", "a", ""})
     CHECK(takes(choices, text) == (text.size() % 4 == 3));
+  CHECK_REFUSED(UnsupportedError, "the pattern (?<=a)b: a lookbehind",
+                regex_filter("(?<=a)b", tokenizer, std::vector{end}));
   CHECK_REFUSED(InputError, "allows no value", choice_filter({}, tokenizer, std::vector{end}));
 }
 

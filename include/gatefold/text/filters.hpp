@@ -51,6 +51,8 @@ LogitFilter choice_filter(const std::vector<std::string>& choices, const Tokeniz
   try {
     texts = Dfa::of_pattern(detail::schema::codes_of(detail::jinja::from_utf8(pattern)), true) &
             Dfa::of_length(0, detail::regex::unbounded);
+  } catch (const UnsupportedError& error) {
+    fail<UnsupportedError>("the pattern ", detail::excerpt(pattern, 80), ": ", error.what());
   } catch (const InputError& error) {
     fail<InputError>("the pattern ", detail::excerpt(pattern, 80), ": ", error.what());
   }

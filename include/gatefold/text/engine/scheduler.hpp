@@ -78,7 +78,7 @@ class Scheduler {
     std::shared_ptr<Slot> slot{};           // null while it waits
     std::unique_ptr<TokenFeeder> feeder{};  // likewise
     std::size_t start = 0;                  // where its generated tokens begin in the slot
-    std::size_t reused = endless;           // of its first slot
+    std::size_t reused = endless;           // the least that any of its slots held
     std::size_t reported = 0;               // the prompt's tokens that its progress callback has been told of
     std::size_t rows = 0;                   // that it feeds in this step
     bool finished = false;
@@ -127,7 +127,7 @@ class Scheduler {
     if (!task.slot) return false;
 
     Slot& slot = *task.slot;
-    if (task.reused == endless) task.reused = slot.position();
+    task.reused = std::min(task.reused, slot.position());
     if (source) {
       slot.session->set_source({}, job.prompt.data(), job.prompt.size(),
                                {.progress = job.options.progress, .stop = job.options.stop});
