@@ -55,7 +55,9 @@ include(support/units.cmake)
 include(support/families.cmake)
 add_test_library(tiny_models STATIC)
 join_sources(tiny_models tiny_models support/models.cpp support/families.cpp)
+# Only this target has generated types, so the long units of tests need not wait for the library and the generator.
 add_tiny_families(tiny_models)
+gatefold_model_type(tiny_models CHECKPOINT fixtures/checkpoints/granitemoe NAME Generated HEADER generated_type.hpp)
 
 add_test_library(test_cases OBJECT)
 # Each unit compiles the shared model types again, so there are only two, or one where time matters more than memory.
@@ -82,7 +84,6 @@ if(TARGET gatefold::hwloc)
 else()
   message(STATUS "The tests of gatefold::hwloc are skipped: hwloc is missing, or GATEFOLD_HWLOC is off")
 endif()
-gatefold_model_type(test_cases CHECKPOINT fixtures/checkpoints/granitemoe NAME Generated HEADER generated_type.hpp)
 
 add_library(test_main OBJECT main.cpp)
 target_link_libraries(test_main PUBLIC test_settings)

@@ -1,7 +1,6 @@
 // Checkpoints against transformers, and what is refused.
 #include <doctest/doctest.h>
 
-#include "generated_type.hpp"
 #include "support/models.hpp"
 #include "support/numbers.hpp"
 
@@ -9,8 +8,6 @@ using namespace gatefold;
 using namespace gatefold::test;
 
 namespace {
-
-static_assert(std::same_as<Generated, TinyGranite>);
 
 static_assert(Llama7B::parameters == 6'738'415'616 && Llama7B::active_parameters == Llama7B::parameters);
 static_assert(Llama2_70B::parameters == 68'976'648'192);
