@@ -62,8 +62,8 @@ gatefold_model_type(tiny_models CHECKPOINT fixtures/checkpoints/granitemoe NAME 
 add_test_library(test_cases OBJECT)
 # Each unit compiles the shared model types again, so there are only two, or one where time matters more than memory.
 # The two take about equally long.
-set(layer_folders core kernels tensor module nn moe runtime io profile)
-set(model_folders checkpoint models offload analysis text faults fuzz released)
+set(layer_folders core kernels tensor module nn moe runtime io analysis profile)
+set(model_folders checkpoint models offload text faults fuzz released)
 if(GATEFOLD_QUICK OR "$CACHE{CMAKE_UNITY_BUILD}")
   add_test_unit(test_cases all ${layer_folders} ${model_folders} WITH size_errors.cpp fuzz/targets.cpp ${pages})
 else()
